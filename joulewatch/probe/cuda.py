@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Callable
+
+from .ledger import Ledger
+from .patching import harmless, unseen
 
 # The driver queues about a thousand launches, so the host cannot get further ahead than this.
 MAX_EVENTS = 2048
@@ -21,8 +25,10 @@ def device_in_use(cuda: Any) -> int | None:
 
 
 class Stream:
-    def __init__(self, cuda: Any, device: int) -> None:
-        self.cuda, self.device = cuda, device
+    """Takes the ledger's changes, and makes each when the GPU has got to where the host was."""
+
+    def __init__(self, cuda: Any, device: int, ledger: Ledger) -> None:
+        self.cuda, self.device, self.ledger = cuda, device, ledger
         uuid = str(getattr(cuda.get_device_properties(device), "uuid", ""))
         self.uuid = uuid if not uuid or uuid.startswith("GPU-") else f"GPU-{uuid}"
         self.stream = cuda.current_stream(device)
@@ -33,14 +39,38 @@ class Stream:
         self.passed_at = self.behind_at = monotonic()
         # Held while polling and throughout a graph capture, which a query from any thread would spoil.
         self.busy = threading.Lock()
-        self.capturing = False
+        self.capturing = self.failed = False
 
-    def follow(self) -> None:
+    @unseen
+    def switch(self, phase: str, cover: str | None = None) -> None:
+        self._mark(self.ledger.switch, phase, cover)
+
+    def progress(self) -> None:
+        self._mark(self.ledger.progress)
+
+    def confirm(self, overflow: Any) -> None:
+        self._mark(self.ledger.confirm, overflow)
+
+    def was_evaluation(self) -> None:
+        self._mark(self.ledger.was_evaluation)
+
+    @unseen
+    def step(self) -> None:
         """Marks stay on the stream that steps. What a side stream waits for costs nothing until that one waits too."""
-        self.stream = self.cuda.current_stream(self.device)
+        self._mark(self.ledger.step)
+        with suppress(Exception):
+            self.stream = self.cuda.current_stream(self.device)
 
-    def mark(self, apply: Callable[..., None], *details: Any) -> None:
-        """Calls `apply(time, *details)` once the GPU is here. Of marks with no event, the last of a kind is kept."""
+    def _mark(self, apply: Callable[..., None], *details: Any) -> None:
+        if not self.failed:
+            try:
+                return self._record(apply, details)
+            except Exception:
+                self.failed = True  # After a CUDA error every call fails, and the host's clock is all there is.
+        return apply(*details)
+
+    def _record(self, apply: Callable[..., None], details: tuple[Any, ...]) -> None:
+        """Of marks with no event, the last of a kind is kept."""
         capturing = self.capturing or self.cuda.is_current_stream_capturing()
         if not capturing and (not self.free or self.missed):
             self.poll(FREED_INLINE)
@@ -52,8 +82,9 @@ class Stream:
         event.record(self.stream)
         self.marks.append((event, now, apply, details))
 
+    @harmless
     def poll(self, limit: int = MAX_EVENTS) -> None:
-        if not self.busy.acquire(blocking=False):
+        if self.failed or not self.busy.acquire(blocking=False):
             return
         try:
             with self.cuda.device(self.device):  # A thread's default is device 0, where a query would make a context.
@@ -67,7 +98,7 @@ class Stream:
             while self.missed and not self.marks:
                 apply, details = self.missed.popitem()[1]
                 self.passed_at = monotonic()
-                apply(self.passed_at, *details)
+                apply(*details, self.passed_at)
                 if self.passed is not None:
                     self.free.append(self.passed)
                     self.passed = None
@@ -81,7 +112,7 @@ class Stream:
             self.free.append(self.passed)
         # The two clocks drift, but the GPU cannot have passed a mark before it was made or last seen waiting.
         self.passed, self.passed_at = event, min(max(at, recorded_at, self.behind_at), monotonic())
-        apply(self.passed_at, *details)
+        apply(*details, self.passed_at)
 
     def begin_capture(self) -> None:
         if not self.capturing:

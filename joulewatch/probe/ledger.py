@@ -1,89 +1,99 @@
-"""Where a rank's time went. It has no clock: times are the host's, or those at which the GPU passed a mark."""
+"""Where a rank's time went. A change happens now, or `at` the time when the GPU passed its mark."""
 
 from __future__ import annotations
 
 from collections import deque
-from typing import Optional
+from time import monotonic
+from typing import Any
 
 from .counts import PHASES
+from .patching import unseen
 
 RECENT_STEPS = 32
 # A wait in the first step or in an evaluation belongs to that phase, until it is long enough to be part of a hang.
 PATIENCE_SECONDS = {"startup": 300.0, "evaluation": 5.0}
 # No step is due in these.
 EXCUSED = ("startup", "compile", "checkpoint")
-
-IN_A_STEP = ("input", "compute", "communication", "pipeline")
 # The end of any of these shows that the rank is not stuck.
 PROGRESS = frozenset((*EXCUSED, "input"))
 
-# The phase under way, the phase that covers for it, since when, and the seconds before that.
-State = tuple[str, Optional[str], float, dict[str, float]]
-
-
-def seconds_at(state: State, now: float) -> dict[str, float]:
-    phase, cover, since, before = state
-    seconds = before.copy()
-    covered = min(now - since, PATIENCE_SECONDS[cover]) if cover else 0.0
-    seconds[cover or phase] += covered
-    seconds[phase] += now - since - covered
-    return seconds
-
 
 class Ledger:
-    """One thread writes and another reads. `state` is replaced whole, so neither needs a lock."""
+    """One thread writes, and another reads with no lock: `publish` makes up for a change that it saw only half of.
 
-    def __init__(self, now: float) -> None:
-        self.state: State = ("startup", None, now, dict.fromkeys(PHASES, 0.0))
-        self.steps: deque[tuple[State, float]] = deque([(self.state, now)], maxlen=RECENT_STEPS + 1)
+    `phase` has been under way `since` that time, and `cover` is the phase that covers for it. `seconds` came before.
+    """
+
+    def __init__(self) -> None:
+        self.phase = "startup"
+        self.cover: str | None = None
+        self.since = self.progressed_at = self.read_at = monotonic()
+        self.seconds, self.read, self.shown = (dict.fromkeys(PHASES, 0.0) for _ in range(3))
+        self.stepped_at: float | None = None
+        self.step_seconds: deque[float] = deque(maxlen=RECENT_STEPS)
         self.wait_seconds: deque[float] = deque(maxlen=RECENT_STEPS)
-        self.waited = 0.0
-        self.progressed_at = now
-        self.read_at, self.read, self.shown = now, self.state[3], self.state[3]
+        # Totals at the end of the latest step.
+        self.fetched = self.computed = self.waited = self.trained = 0.0
+        self.confirmed_steps = 0
 
-    def switch(self, now: float, phase: str, cover: str | None = None) -> None:
-        ended, covered, since, seconds = self.state
-        if covered:
-            seconds = seconds_at(self.state, now)
+    def seconds_at(self, now: float) -> dict[str, float]:
+        seconds, phase, cover, lasted = self.seconds.copy(), self.phase, self.cover, now - self.since
+        covered = min(lasted, PATIENCE_SECONDS[cover]) if cover else 0.0
+        seconds[cover or phase] += covered
+        seconds[phase] += lasted - covered
+        return seconds
+
+    @unseen
+    def switch(self, phase: str, cover: str | None = None, at: float | None = None) -> None:
+        now, ended = monotonic() if at is None else at, self.phase
+        if self.cover:
+            self.seconds = self.seconds_at(now)
         else:
-            seconds = seconds.copy()
-            seconds[ended] += now - since
+            self.seconds[ended] += now - self.since
+        self.since, self.phase, self.cover = now, phase, cover
         if ended in PROGRESS:
             self.progressed_at = now
-        self.state = (phase, cover, now, seconds)
 
-    def progress(self, now: float) -> None:
-        self.progressed_at = now
+    def progress(self, at: float | None = None) -> None:
+        self.progressed_at = monotonic() if at is None else at
 
-    def step(self, now: float) -> None:
-        waited = self.state[3]["communication"]
+    @unseen
+    def step(self, at: float | None = None) -> None:
+        now, seconds = monotonic() if at is None else at, self.seconds
+        if self.cover:
+            self.seconds = seconds = self.seconds_at(now)
+        else:
+            seconds[self.phase] += now - self.since
+        self.since = self.stepped_at = self.progressed_at = now
+        self.fetched, self.computed, waited = seconds["input"], seconds["compute"], seconds["communication"]
+        trained = self.fetched + self.computed + waited + seconds["pipeline"]
+        self.step_seconds.append(trained - self.trained)
+        self.trained = trained
         if waited > self.waited:
             self.wait_seconds.append(waited - self.waited)
             self.waited = waited
-        self.steps.append((self.state, now))
-        self.progressed_at = now
 
-    def stepped_at(self) -> float | None:
-        return self.steps[-1][1] if len(self.steps) > 1 else None
+    def confirm(self, overflow: Any, at: float | None = None) -> None:
+        """A fused optimizer decides on the GPU whether to skip an update, so the answer comes later."""
+        self.confirmed_steps += not overflow.item()
 
-    def longest_step_seconds(self) -> float | None:
-        ends = [sum(map(seconds_at(*step).__getitem__, IN_A_STEP)) for step in self.steps.copy()]
-        return max((max(0.0, after - before) for before, after in zip(ends, ends[1:])), default=None)
-
-    def was_evaluation(self, now: float) -> None:
+    def was_evaluation(self, at: float | None = None) -> None:
         """An evaluation is known for one only after its first batches: move their time."""
-        seconds, at_step = seconds_at(self.state, now), seconds_at(*self.steps[-1])
-        for phase in ("input", "compute"):
-            seconds["evaluation"] += seconds[phase] - at_step[phase]
-            seconds[phase] = at_step[phase]
-        self.state = ("evaluation", None, now, seconds)
+        self.switch("evaluation", None, at)
+        seconds = self.seconds
+        moved = seconds["input"] - self.fetched + seconds["compute"] - self.computed
+        self.seconds = seconds | {
+            "input": self.fetched,
+            "compute": self.computed,
+            "evaluation": seconds["evaluation"] + moved,
+        }
 
     def stalled_seconds(self, now: float) -> float:
-        return 0.0 if self.state[0] in EXCUSED else max(0.0, now - self.progressed_at)
+        return 0.0 if self.phase in EXCUSED else max(0.0, now - self.progressed_at)
 
     def publish(self, now: float) -> dict[str, float]:
         """Counters that never fall and sum to the age. Time that is published stays put, even if it was moved since."""
-        seconds = seconds_at(self.state, now)
+        seconds = self.seconds_at(now)
         gains = {phase: max(0.0, seconds[phase] - self.read[phase]) for phase in PHASES}
         gained = sum(gains.values())
         if gained > 0 and now > self.read_at:

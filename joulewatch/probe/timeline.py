@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from threading import get_ident, get_native_id
 from time import monotonic
-from typing import Any, Callable
+from typing import Any, Optional
 
 from . import cuda
 from .ledger import PATIENCE_SECONDS, Ledger
@@ -17,17 +17,23 @@ FIRST_WAITS = 16
 # Progress need be no finer than this, and each mark costs an event on a GPU.
 PROGRESS_SECONDS = 0.1
 
+# A phase, and the phase that covers for it.
+Block = tuple[str, Optional[str]]
+
 
 class Timeline:
-    """`base` is startup, compute or evaluation. `entered` holds the blocks that are open on top of it."""
+    """`base` is startup, compute or evaluation. `entered` holds the blocks that are open on top of it.
+
+    Changes go to `clock`: the ledger itself, or the GPU's stream, which passes them on when the GPU gets there.
+    """
 
     def __init__(self) -> None:
-        self.ledger = Ledger(monotonic())
+        self.ledger = Ledger()
+        self.clock: Ledger | cuda.Stream = self.ledger
         self.stream: cuda.Stream | None = None
-        self.gpu_uuid = ""
         self.thread, self.thread_id = get_ident(), get_native_id()
         self.base = "startup"
-        self.entered: list[tuple[str, str | None]] = []
+        self.entered: tuple[Block, ...] = ()
         self.began_at: float | None = None
         self.first_waits = dict.fromkeys(WAITS, FIRST_WAITS)
         self.progressed_at = 0.0
@@ -45,26 +51,12 @@ class Timeline:
             self.thread, self.thread_id = get_ident(), get_native_id()
 
     @unseen
-    def mark(self, apply: Callable[..., None], *details: Any) -> None:
-        if self.stream is None:
-            apply(monotonic(), *details)
-            return
-        try:
-            self.stream.mark(apply, *details)
-        except Exception:
-            self.stream = None  # After a CUDA error every call fails, and the host's clock is all there is.
-            apply(monotonic(), *details)
-
-    @unseen
     def enter(self, phase: str, told: bool = False) -> int | None:
         """Returns what `leave` needs, or None if the time stays with the block around it."""
         if self.entered or self.first_waits or self.base != "compute" or get_ident() != self.thread:
             return self._enter_with_care(phase, told)
-        self.entered.append((phase, None))
-        if self.stream:
-            self.mark(self.ledger.switch, phase)
-        else:
-            self.ledger.switch(monotonic(), phase)
+        self.entered = ((phase, None),)
+        self.clock.switch(phase)
         return 1
 
     @harmless
@@ -86,20 +78,18 @@ class Timeline:
             elif self.first_waits.get(phase):
                 self.first_waits[phase] -= 1
                 cover = "startup"
-        self.entered.append((phase, cover))
-        self.mark(self.ledger.switch, phase, cover)
+        self.entered += ((phase, cover),)
+        self.clock.switch(phase, cover)
         return len(self.entered)
 
     @unseen
     def leave(self, depth: int | None) -> None:
         if depth is not None:
-            del self.entered[depth - 1 :]
-            if self.entered:
-                self.mark(self.ledger.switch, *self.entered[-1])
-            elif self.stream:
-                self.mark(self.ledger.switch, self.base)
+            self.entered = entered = self.entered[: depth - 1]
+            if entered:
+                self.clock.switch(*entered[-1])
             else:
-                self.ledger.switch(monotonic(), self.base)
+                self.clock.switch(self.base)
 
     def rebase(self, base: str) -> None:
         if base != self.base:
@@ -108,41 +98,32 @@ class Timeline:
             if base == "compute" and self.began_at is None:
                 self.began_at = monotonic()
             if not self.entered:
-                self.mark(self.ledger.switch, base, None)
+                self.clock.switch(base)
 
     @unseen
     def progress(self) -> None:
         now = monotonic()
         if now - self.progressed_at > PROGRESS_SECONDS:
             self.progressed_at = now
-            self.mark(self.ledger.progress)
+            self.clock.progress()
 
     def step(self) -> None:
         self.rebase("compute")
         self.first_waits = {}
-        self.mark_step()
-
-    def mark_step(self) -> None:
-        now = self.progressed_at = monotonic()
-        if self.stream is None:
-            self.ledger.step(now)
-        else:
-            self.mark(self.ledger.step)
-        if self.stream:
-            self.stream.follow()
+        self.progressed_at = monotonic()
+        self.clock.step()
 
     @harmless
     def find_gpu(self) -> None:
         module: Any = sys.modules.get("torch.cuda")
-        device = None if self.gpu_uuid or self.stream or module is None else cuda.device_in_use(module)
+        device = None if self.stream or module is None else cuda.device_in_use(module)
         if device is not None and not module.is_current_stream_capturing():
-            self.stream = cuda.Stream(module, device)
-            self.gpu_uuid = self.stream.uuid
+            self.clock = self.stream = cuda.Stream(module, device, self.ledger)
 
     def stalled_seconds(self, now: float) -> float:
         """Nothing is due before training begins, and the first step may tune kernels for minutes."""
         if self.began_at is None:
             return 0.0
-        if self.ledger.stepped_at() is None and now - self.began_at < PATIENCE_SECONDS["startup"]:
+        if self.ledger.stepped_at is None and now - self.began_at < PATIENCE_SECONDS["startup"]:
             return 0.0
         return self.ledger.stalled_seconds(now)

@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Any, Callable
 
 from .evaluation import MAX_REMEMBERED, Passes
-from .patching import harmless
+from .launchers import place_from_launcher
+from .patching import harmless, unseen
+from .routine import routine
 from .timeline import Timeline
 
 ROUTINE_AFTER_STEPS = 2
-LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
-
-
-def place_from_launcher() -> tuple[int, int]:
-    for names in LAUNCHERS:
-        rank, size = (os.environ.get(name, "") for name in names)
-        if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
-            return int(rank), int(size)
-    return 0, 1
 
 
 class Training:
     """Modules, loaders and optimizers are known by `id`, so that nothing is kept alive and nothing is set on them.
 
-    Most steps are like the last. While `routine` names that step's only optimizer, the hooks skip all that would tell
-    them nothing new: they time the waits, and add up `routine_samples`. Anything else calls `break_routine` first.
+    Whatever is no part of the `routine` calls `break_routine` first.
     """
 
     on_active: Callable[[], None]
@@ -47,7 +34,7 @@ class Training:
         self.timeline = Timeline()
         self.active = False
         self.place: tuple[int, int] | None = None
-        self.steps = self.confirmed_steps = 0
+        self.steps = 0
         self.samples = self.tokens = 0
         self.told = False
         self.in_optimizer = False
@@ -60,8 +47,8 @@ class Training:
         self.loader = 0
         self.training_loaders: set[int] = set()
         self.passes = Passes()
-        self.routine = self.routine_samples = 0
         self.fetched_since_pass = self.mid_step = self.eval_mode = False
+        routine.reset()
 
     @harmless
     def activate(self) -> None:
@@ -72,12 +59,12 @@ class Training:
             self.on_active()
 
     def break_routine(self) -> None:
-        if self.routine:
-            self.routine = 0
-            if self.routine_samples:
+        if routine.optimizer:
+            routine.optimizer = routine.iterator = 0
+            if routine.fetched:
                 samples, tokens = self.fetched.get(self.loader, (0, 0))
-                self.fetched[self.loader] = (samples + self.routine_samples, tokens)
-                self.routine_samples, self.fetched_since_pass = 0, True
+                self.fetched[self.loader] = (samples + routine.fetched, tokens)
+                routine.fetched, self.fetched_since_pass = 0, True
             if self.mid_step:
                 self.absorb()
 
@@ -86,7 +73,8 @@ class Training:
         timeline = self.timeline
         if not self.active:
             self.activate()
-        if timeline.here() and not timeline.entered:
+        usual = routine.optimizer and loader == self.loader and grad_enabled
+        if not usual and timeline.here() and not timeline.entered:
             self.break_routine()
             only_looked_at = self.passes.idle and not self.fetched_since_pass
             if only_looked_at and loader != self.loader and self.loader not in self.training_loaders:
@@ -99,7 +87,7 @@ class Training:
         return timeline.enter("input")
 
     def got(self, loader: int, samples: int, tokens: int, grad_enabled: bool) -> None:
-        before = self.fetched.get(loader, (0, 0))
+        before, routine.looked = self.fetched.get(loader, (0, 0)), True
         if len(self.fetched) < MAX_REMEMBERED and (grad_enabled or self.timeline.base != "evaluation"):
             self.fetched[loader] = (before[0] + samples, before[1] + tokens)
         if self.timeline.here():
@@ -131,7 +119,7 @@ class Training:
         timeline = self.timeline
         if timeline.base != "evaluation":
             if began_earlier and not self.mid_step:
-                timeline.mark(timeline.ledger.was_evaluation)
+                timeline.clock.was_evaluation()
             if not self.mid_step and not self.steps:
                 timeline.began_at = None
             timeline.rebase("evaluation")
@@ -149,7 +137,7 @@ class Training:
         self.timeline.claim()
         self.timeline.rebase("compute")
         self.timeline.progress()
-        if not self.routine:
+        if not routine.optimizer:
             self.passes.backward()
         self.mid_step, self.eval_mode = True, False
         self.absorb()
@@ -163,7 +151,7 @@ class Training:
                     self.training_loaders.add(loader)
 
     @harmless
-    def optimized(self, key: int, overflow: Any) -> None:
+    def optimized(self, key: int, overflow: Any, optimizer: int = 0) -> None:
         """Optimizers that take turns share a step, which ends when one of them comes round again."""
         if self.told:
             return
@@ -185,26 +173,25 @@ class Training:
         self.finish(None, None)
         stream = self.timeline.stream
         if self.steps >= ROUTINE_AFTER_STEPS and not self.passes.idle_in_last_step and not self.eval_mode:
-            self.routine = key if len(self.optimizers) == 1 else 0
+            routine.optimizer = optimizer if len(self.optimizers) == 1 and overflow is None else 0
         if overflow is not None and (stream.free if stream else overflow.device.type == "cpu"):
-            self.timeline.mark(self.confirm, overflow.to("cpu", non_blocking=True))
+            self.timeline.clock.confirm(overflow.to("cpu", non_blocking=True))
         else:
             self.steps += 1
 
+    @unseen
     def routine_step(self) -> None:
-        if self.fetched:
+        samples, tokens = routine.fetched, 0
+        if routine.looked:
             self.absorb()
-        samples, tokens = self.last_step = (self.trained[0] + self.routine_samples, self.trained[1])
+            samples, tokens = samples + self.trained[0], self.trained[1]
+            self.tokens += tokens
+            self.trained, routine.looked = (0, 0), False
+        self.last_step = samples, tokens
         self.samples += samples
-        self.tokens += tokens
-        self.trained = (0, 0)
-        self.routine_samples, self.mid_step = 0, False
+        routine.fetched, self.mid_step = 0, False
         self.steps += 1
-        self.timeline.mark_step()
-
-    def confirm(self, now: float, overflow: Any) -> None:
-        """A fused optimizer decides on the GPU whether to skip an update, so the answer comes later."""
-        self.confirmed_steps += not overflow.item()
+        self.timeline.clock.step()
 
     def stepped(self, samples: int | None, tokens: int | None) -> None:
         """The job counts for itself from now on. Its first call may name the step that an optimizer just made."""

@@ -10,7 +10,7 @@ from typing import Callable
 from . import api
 from .counts import Counts
 from .hooks import HOOKS
-from .patching import AfterImport, harmless
+from .patching import AfterImport
 from .training import training
 
 # Where `joulewatch.step` and `joulewatch.phase` look for the probe.
@@ -31,21 +31,21 @@ def counts() -> Counts:
     timeline = training.timeline
     ledger, stream = timeline.ledger, timeline.stream
     if stream:
-        harmless(stream.poll)()
+        stream.poll()
     now = monotonic()
-    stepped_at = ledger.stepped_at()
+    stepped_at = ledger.stepped_at
     rank, world_size = training.place or (0, 1)
     return Counts(
         rank=rank,
         world_size=world_size,
-        gpu_uuid=timeline.gpu_uuid,
+        gpu_uuid=stream.uuid if stream else "",
         thread_id=timeline.thread_id,
-        steps=training.steps + training.confirmed_steps,
+        steps=training.steps + ledger.confirmed_steps,
         samples=training.samples or None,
         tokens=training.tokens or None,
         phase_seconds=ledger.publish(now),
         least_wait_seconds=min(ledger.wait_seconds.copy(), default=None),
-        longest_step_seconds=ledger.longest_step_seconds(),
+        longest_step_seconds=max(ledger.step_seconds.copy(), default=None),
         stalled_seconds=timeline.stalled_seconds(now),
         step_age_seconds=None if stepped_at is None else max(0.0, now - stepped_at),
     )

@@ -19,6 +19,7 @@ HOOKS: dict[str, Callable[[Any], None]] = {
     "torch": _torch,
     "torch.cuda.graphs": optimizers.hook_graphs,
     "torch._dynamo": compiler.hook,
+    "torch._dynamo.compiled_autograd": backward.hook_compiled_autograd,
     "torch.distributed.distributed_c10d": collectives.hook,
     "torch.nn.parallel.distributed": backward.hook_ddp,
     "torch.distributed.fsdp._runtime_utils": backward.hook_fsdp1,

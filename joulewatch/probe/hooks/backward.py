@@ -6,71 +6,95 @@ before theirs, so the time from it to the pass's return is the communication tha
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from ..patching import Compiler, harmless, unseen, wrap
+from ..patching import Compiler, say_failed, unseen, wrap
+from ..routine import routine
 from ..spans import followed_by, time_as
 from ..training import training
 
 
 class _State:
-    reduces = False
-    waiting: int | None = None
-    queue_callback: Any = None
+    def __init__(self) -> None:
+        self.reduces = False
+        self.waiting: int | None = None
+        self.queue_callback: Any = None
+        self.compiled_autograd: Any = None
+
+
+_state = _State()
 
 
 @unseen
 def _queue(gradients: Any) -> None:
-    _State.queue_callback(_begin_wait)
+    _state.queue_callback(_begin_wait)
+
+
+_QUEUE = {0: _queue}
 
 
 @unseen
 def _begin_wait() -> None:
-    _State.waiting = _State.waiting or training.timeline.enter("communication")
+    _state.waiting = _state.waiting or training.timeline.enter("communication")
 
 
-@harmless
+@unseen
 def _expect_wait(outputs: Any) -> None:
     """The hook goes with the graph. On one that is kept for a second pass it runs twice, which does no harm."""
-    node = getattr(outputs[0], "grad_fn", None) if outputs else None
-    # Compiled autograd would put the hook into its graph.
-    compiled = getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False)
-    if node is not None and not compiled:
-        node.register_prehook(_queue)
+    try:
+        loss: Any = outputs[0] if outputs else None
+        node = getattr(loss, "grad_fn", None)
+        # Compiled autograd would put the hook into its graph.
+        if node is None or getattr(_state.compiled_autograd, "compiled_autograd_enabled", False):
+            return
+        if loss._backward_hooks is not None:
+            node.register_prehook(_queue)
+            return
+        # As `Tensor.register_hook` does, without the handle that takes most of its time.
+        loss._backward_hooks = _QUEUE
+        node._register_hook_dict(loss)
+        loss._backward_hooks = None
+    except Exception as error:
+        say_failed("backward", error)
+
+
+def hook_compiled_autograd(module: Any) -> None:
+    _state.compiled_autograd = module
 
 
 def hook(torch: Any) -> None:
+    tracing = Compiler.tracing
+
     def wrapping(original: Any) -> Any:
         def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
             # `autograd.grad` comes this way too. It trains nothing, and the compiler calls it.
-            if Compiler.tracing() or not kwargs.get("accumulate_grad"):
+            if tracing() or not kwargs.get("accumulate_grad"):
                 return original(outputs, *args, **kwargs)
             timeline = training.timeline
             nested = timeline.in_backward
-            if training.routine and not training.mid_step:
+            if routine.optimizer and not training.mid_step:
                 training.mid_step = True
             elif not nested:
                 training.backward()
-            if _State.reduces:
+            if _state.reduces:
                 _expect_wait(outputs)
             timeline.in_backward = True
             try:
                 return original(outputs, *args, **kwargs)
             finally:
                 timeline.in_backward = nested
-                if _State.waiting:
-                    timeline.leave(_State.waiting)
-                    _State.waiting = None
+                if _state.waiting:
+                    timeline.leave(_state.waiting)
+                    _state.waiting = None
 
         return run_backward
 
-    _State.queue_callback = torch.autograd.Variable._execution_engine.queue_callback
+    _state.queue_callback = torch.autograd.Variable._execution_engine.queue_callback
     wrap(torch.autograd, "_engine_run_backward", wrapping)
 
 
 def _reduces(*_: Any) -> None:
-    _State.reduces = True
+    _state.reduces = True
 
 
 def hook_ddp(module: Any) -> None:

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
+import weakref
 from collections.abc import Iterator, Mapping
 from threading import get_ident
 from typing import Any, Callable
 
 from ..patching import Compiler, harmless, uncompiled, wrap
+from ..routine import routine
+from ..timeline import Block
 from ..training import training
 
 MAX_NESTING = 4
 _END = object()
 # Threads that are inside a fetch. A loader that another one draws from is part of that one's work.
 _fetching: set[int] = set()
-
-
-class _Even:
-    """The latest iterator whose first `batches` are known to hold `samples` each and no tokens, without a look."""
-
-    iterator = batches = samples = 0
+# In a routine step, this block says the same of the training thread.
+_FETCH: Block = ("input", None)
+_FETCHING = (_FETCH,)
+_datasets: dict[int, weakref.ref[Any]] = {}
 
 
 def size(batch: Any, depth: int = 0) -> tuple[int, int]:
@@ -51,10 +53,10 @@ def _got(source: Any, batch: Any) -> None:
     stated = getattr(getattr(source, "_index_sampler", None), "batch_size", None)
     if stated and samples != stated:
         samples = _sampled(source, stated, samples)
-    elif stated and not tokens and training.timeline.here() and id(source) != _Even.iterator:
+    elif stated and not tokens and routine.optimizer and _key(source) == training.loader and training.timeline.here():
         with contextlib.suppress(AttributeError, TypeError):
-            _Even.batches = len(source._index_sampler.sampler) // stated
-            _Even.iterator, _Even.samples = id(source), stated
+            routine.batches = len(source._index_sampler.sampler) // stated
+            routine.iterator, routine.samples = id(source), stated
     training.got(_key(source), samples, tokens, sys.modules["torch"].is_grad_enabled())
 
 
@@ -70,15 +72,24 @@ def _sampled(iterator: Any, stated: int, seen: int) -> int:
 @harmless
 def _key(source: Any) -> int:
     """The same for a loader and for each epoch's iterator."""
-    return id(getattr(source, "_dataset", None) if hasattr(source, "_dataset") else source.dataset)
+    dataset = source._dataset if hasattr(source, "_dataset") else source.dataset
+    if id(dataset) not in _datasets and type(dataset).__weakrefoffset__:
+        _datasets[id(dataset)] = weakref.ref(dataset, functools.partial(_freed, id(dataset)))
+    return id(dataset)
+
+
+@harmless
+def _freed(key: int, _: Any) -> None:
+    """The next dataset may get the same `id`, and be one for evaluation."""
+    del _datasets[key]
+    training.training_loaders.discard(key)
 
 
 @uncompiled
 def _fetch(source: Any, is_batch: bool, call: Callable[..., Any], *args: Any) -> Any:
-    thread = get_ident()
-    if thread in _fetching:
+    thread, timeline = get_ident(), training.timeline
+    if thread in _fetching or (timeline.entered and timeline.entered[0] is _FETCH and thread == timeline.thread):
         return call(*args)
-    timeline = training.timeline
     depth = training.fetching(_key(source), sys.modules["torch"].is_grad_enabled())
     _fetching.add(thread)
     try:
@@ -92,34 +103,35 @@ def _fetch(source: Any, is_batch: bool, call: Callable[..., Any], *args: Any) ->
 
 
 def hook(torch: Any) -> None:
-    grad_enabled = torch.is_grad_enabled
+    grad_enabled, tracing = torch.is_grad_enabled, Compiler.tracing
 
     def starting(original: Any) -> Any:
         def start(self: Any) -> Any:
-            if Compiler.tracing():
+            if tracing():
                 return original(self)
-            _Even.iterator = 0
+            routine.iterator = 0
             return _fetch(self, False, original, self)
 
         return start
 
     def advancing(original: Any) -> Any:
         def advance(self: Any) -> Any:
-            if Compiler.tracing():
+            if tracing():
                 return original(self)
-            timeline, thread = training.timeline, get_ident()
-            routine = training.routine and id(getattr(self, "_dataset", None)) == training.loader
-            if not routine or timeline.entered or thread != timeline.thread or not grad_enabled():
+            timeline = training.timeline
+            even = id(self) == routine.iterator and self._num_yielded < routine.batches
+            usual = even or (routine.optimizer and id(getattr(self, "_dataset", None)) == training.loader)
+            if not usual or timeline.entered or get_ident() != timeline.thread or not grad_enabled():
                 return _fetch(self, True, original, self)
-            depth = timeline.enter("input")
-            _fetching.add(thread)
+            timeline.entered = _FETCHING
+            timeline.clock.switch("input")
             try:
                 batch = original(self)
             finally:
-                _fetching.discard(thread)
-                timeline.leave(depth)
-            if id(self) == _Even.iterator and self._num_yielded <= _Even.batches:
-                training.routine_samples += _Even.samples
+                timeline.entered = ()
+                timeline.clock.switch("compute")
+            if even and routine.optimizer:
+                routine.fetched += routine.samples
             else:
                 _got(self, batch)
             return batch

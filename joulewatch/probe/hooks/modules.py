@@ -14,6 +14,7 @@ from typing import Any, Callable
 
 from ..evaluation import MAX_REMEMBERED
 from ..patching import Compiler, harmless, uncompiled, wrap
+from ..routine import routine
 from ..training import training
 
 SLOT = "_compiled_call_impl"
@@ -22,22 +23,27 @@ SEARCH_CALLS = 64
 
 
 class _State:
-    calls = 0
-    searching = False
-    in_forward = False
-    in_train = False
-    grad_enabled: Callable[[], bool] = bool
+    """An instance, since each assignment to a class makes Python look all its attributes up afresh."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.searching = self.in_forward = self.in_train = False
 
 
+_state = _State()
+_tracing: Callable[[], bool] = bool
+_grad_enabled: Callable[[], bool] = bool
 _has_parameters: dict[tuple[int, type], bool] = {}
 
 
 class _Slot:
-    """Reads as None, as it would without the probe, except for the training thread's outermost call."""
+    """Reads as None, as it would without the probe, except for an outermost call that may tell something new."""
 
     @uncompiled
     def __get__(self, module: Any, kind: Any = None) -> Any:
-        if Compiler.tracing() or _State.in_forward or module is None or get_ident() != training.timeline.thread:
+        if _tracing() or module is None or (routine.optimizer and module.training and _grad_enabled()):
+            return None
+        if _state.in_forward or get_ident() != training.timeline.thread or _in_routine_pass():
             return None
         return MethodType(_call, module)
 
@@ -48,25 +54,33 @@ class _Slot:
 
 @uncompiled
 def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not (training.routine and self.training and _State.grad_enabled()):
-        _outermost(self)
-    _State.in_forward = True
+    _outermost(self)
+    _state.in_forward = True
     try:
         return self._call_impl(*args, **kwargs)
     finally:
-        _State.in_forward = False
+        _state.in_forward = False
+
+
+@harmless
+def _in_routine_pass() -> bool:
+    """A training pass in a routine step is not wrapped, so only the stack shows it."""
+    frame: Any = sys._getframe() if routine.optimizer else None
+    while frame and frame.f_code.co_name != "_call_impl":
+        frame = frame.f_back
+    return frame is not None
 
 
 @harmless
 def _outermost(module: Any) -> None:
     if training.timeline.in_backward:  # Activations are being computed again.
         return
-    if _State.searching:
-        _State.calls += 1
-        if training.steps > 1 or _State.calls > SEARCH_CALLS:
+    if _state.searching:
+        _state.calls += 1
+        if training.steps > 1 or _state.calls > SEARCH_CALLS:
             stop_searching()
     if _is_model(module):
-        training.forward(id(module), module.training, _State.grad_enabled())
+        training.forward(id(module), module.training, _grad_enabled())
 
 
 def _is_model(module: Any) -> bool:
@@ -88,8 +102,8 @@ def watch(kind: Any) -> None:
 
 
 def stop_searching() -> None:
-    if _State.searching:
-        _State.searching = False
+    if _state.searching:
+        _state.searching = False
         setattr(sys.modules["torch"].nn.Module, SLOT, None)
 
 
@@ -100,21 +114,23 @@ def _set_mode(module: Any) -> None:
 
 
 def hook(torch: Any) -> None:
+    global _tracing, _grad_enabled
+
     def wrapping(original: Any) -> Any:
         def train(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if Compiler.tracing() or _State.in_train or _State.in_forward:
+            if _tracing() or _state.in_train or _state.in_forward or _in_routine_pass():
                 return original(self, *args, **kwargs)
-            _State.in_train = True
+            _state.in_train = True
             try:
                 result = original(self, *args, **kwargs)
             finally:
-                _State.in_train = False
+                _state.in_train = False
             _set_mode(self)
             return result
 
         return train
 
     if hasattr(torch.nn.Module, SLOT):
-        _State.searching, _State.grad_enabled = True, torch.is_grad_enabled
+        _state.searching, _tracing, _grad_enabled = True, Compiler.tracing, torch.is_grad_enabled
         setattr(torch.nn.Module, SLOT, _Slot())
         wrap(torch.nn.Module, "train", wrapping)

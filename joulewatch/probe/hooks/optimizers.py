@@ -6,7 +6,8 @@ import functools
 from threading import get_ident
 from typing import Any
 
-from ..patching import Compiler, harmless, say_failed, uncompiled, unseen, wrap
+from ..patching import Compiler, harmless, uncompiled, wrap
+from ..routine import routine
 from ..spans import followed_by
 from ..training import training
 
@@ -15,26 +16,20 @@ _capturing: list[int] = []
 _captured: dict[int, list[int]] = {}
 
 
-@unseen
+@harmless
 def _stepped(optimizer: Any) -> None:
-    try:
-        # By its first parameter, so that a new optimizer for the same model takes over from the old one.
-        groups = optimizer.param_groups
-        key = id(groups[0]["params"][0] if groups and groups[0]["params"] else optimizer)
-        overflow = getattr(optimizer, "found_inf", None)
-        if _capturing:
-            _captured.setdefault(_capturing[-1], []).append(key)
-        elif key == training.routine and overflow is None and get_ident() == training.timeline.thread:
-            training.routine_step()
-        else:
-            training.optimized(key, overflow)
-    except Exception as error:
-        say_failed("step", error)
+    # By its first parameter, so that a new optimizer for the same model takes over from the old one.
+    groups = optimizer.param_groups
+    key = id(groups[0]["params"][0] if groups and groups[0]["params"] else optimizer)
+    if _capturing:
+        _captured.setdefault(_capturing[-1], []).append(key)
+    else:
+        training.optimized(key, getattr(optimizer, "found_inf", None), id(optimizer))
 
 
 def hook(torch: Any) -> None:
     """PyTorch passes each optimizer class's `step` through `profile_hook_step` when the first instance is made."""
-    profiled = torch.optim.Optimizer.profile_hook_step
+    profiled, tracing = torch.optim.Optimizer.profile_hook_step, Compiler.tracing
 
     def profile_hook_step(function: Any) -> Any:
         original = profiled(function)
@@ -43,14 +38,17 @@ def hook(torch: Any) -> None:
         @functools.wraps(original)
         @uncompiled
         def step(*args: Any, **kwargs: Any) -> Any:
-            if Compiler.tracing() or training.in_optimizer:
+            if tracing() or training.in_optimizer:
                 return original(*args, **kwargs)
             training.in_optimizer = True
             try:
                 result = original(*args, **kwargs)
             finally:
                 training.in_optimizer = False
-            _stepped(args[0])
+            if id(args[0]) == routine.optimizer and get_ident() == training.timeline.thread:
+                training.routine_step()
+            else:
+                _stepped(args[0])
             return result
 
         return step
@@ -61,6 +59,7 @@ def hook(torch: Any) -> None:
 def hook_graphs(module: Any) -> None:
     @harmless
     def begin(graph: Any) -> None:
+        training.break_routine()
         _captured.pop(id(graph), None)
         _capturing.append(id(graph))
         if training.timeline.stream:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from joulewatch.probe import cuda, timeline, watch
+from joulewatch.probe import cuda, ledger, timeline, watch
 from joulewatch.probe.api import Phase
 from joulewatch.probe.hooks import optimizers
 from joulewatch.probe.training import training
@@ -19,7 +19,7 @@ class Job:
     def __init__(self, patch, **options):
         self.now = 0.0
         self.gpu = FakeCuda(lambda: self.now, **options)
-        for module in (cuda, timeline, watch):
+        for module in (cuda, ledger, timeline, watch):
             patch.setattr(module, "monotonic", lambda: self.now)
         patch.setitem(sys.modules, "torch.cuda", self.gpu)
         patch.setattr(training, "on_active", lambda: None, raising=False)

@@ -80,6 +80,11 @@ def test_passes_without_gradients_in_every_step_are_training(watched, kind):
     assert rank.phase_seconds["input"] >= 0.4 > 2 * rank.phase_seconds["evaluation"]
 
 
+def test_a_frozen_part_of_the_model_is_no_evaluation(watched):
+    rank = watched.run("single.with_a_frozen_part")
+    assert (rank.steps, rank.samples, rank.phase_seconds["evaluation"]) == (12, 44, 0)
+
+
 def test_a_checkpoint_is_counted_while_it_is_written_and_is_no_stall(watched):
     rank = watched.run("single.saved", how="torch")
     assert rank.phase_seconds["checkpoint"] >= 0.49

@@ -311,3 +311,22 @@ def compiled_with_a_phase():
             return x * 2
 
     return forward(torch.ones(1)).item()
+
+
+def with_a_frozen_part():
+    """The model holds another of its own class, which it runs several times as an evaluation would."""
+
+    class Outer(Net):
+        def forward(self, x):
+            if hasattr(self, "frozen"):
+                with torch.no_grad():
+                    for _ in range(4):
+                        self.frozen.eval()(x)
+            return super().forward(x)
+
+    model = Outer()
+    optimizer = sgd(model)
+    model.frozen = Outer()
+    for _ in range(2):
+        for x, _ in DataLoader(Rows(22), 4):
+            learn(model, optimizer, x)
