@@ -36,15 +36,17 @@ def install_peer():
 class Contender:
     """A job that stays up and trains whenever it is its turn, so that all meet the same machine."""
 
-    def __init__(self, stack, folder, name, ranks, layers, port):
+    def __init__(self, stack, folder, name, ranks, options, port):
         self.name, self.turns = name, []
         address = folder / f"{name}.sock"
         server = stack.enter_context(socket.create_server(str(address), family=socket.AF_UNIX))
         server.settimeout(180)
         place = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
-        arguments = [name, address, str(layers), str(STEPS_A_TURN)]
+        arguments = [name, address, options.device, str(options.layers), str(STEPS_A_TURN)]
         command = [BIN / "torchrun", *place, JOB, *arguments]
-        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        if options.device == "cpu":
+            env["CUDA_VISIBLE_DEVICES"] = ""
         if name == "joulewatch":
             command = [BIN / "joulewatch", "run", "--report", folder / "report.json", "--", *command]
         elif name == "traceml-ai":
@@ -71,16 +73,16 @@ class Contender:
         return statistics.median(own[key] - other[key] for own, other in pairs)
 
 
-def one_start(ranks, layers, turns):
+def one_start(ranks, options):
     """The bare step, and the CPU time that we and the peer add to it."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         names = ("bare", "joulewatch", "traceml-ai")
-        contenders = [Contender(stack, Path(folder), name, ranks, layers, 29500 + i) for i, name in enumerate(names)]
-        for turn in range(WARM_UP_TURNS + turns):
+        contenders = [Contender(stack, Path(folder), name, ranks, options, 29500 + i) for i, name in enumerate(names)]
+        for turn in range(WARM_UP_TURNS + options.turns):
             for contender in contenders[turn % 3 :] + contenders[: turn % 3]:
                 contender.take_turn()
     bare, ours, peer = contenders
-    if ours.turns[-1]["counted"] != (WARM_UP_TURNS + turns) * STEPS_A_TURN or not peer.turns[-1]["counted"]:
+    if ours.turns[-1]["counted"] != (WARM_UP_TURNS + options.turns) * STEPS_A_TURN or not peer.turns[-1]["counted"]:
         sys.exit("A contender did not count the steps, so its cost means nothing.")
     step = statistics.median(turn["cpu"] for turn in bare.turns)
     return step, ours.added(bare, "cpu"), peer.added(bare, "cpu")
@@ -88,7 +90,7 @@ def one_start(ranks, layers, turns):
 
 def measure(ranks, options):
     """Two processes of the very same job differ by several percent, so one start proves little."""
-    starts = [one_start(ranks, options.layers, options.turns) for _ in range(options.starts)]
+    starts = [one_start(ranks, options) for _ in range(options.starts)]
     figures = list(zip(*starts, strict=True))
     cells = (f"{statistics.median(own):.0f} ({min(own):.0f} to {max(own):.0f})" for own in figures)
     print(f"{ranks:5}" + "".join(f"{cell:>24}" for cell in cells), flush=True)
@@ -100,6 +102,8 @@ def main():
     parser.add_argument("--turns", type=int, default=40, help=f"turns of {STEPS_A_TURN} steps (default: 40)")
     parser.add_argument("--starts", type=int, default=5, help="times that all jobs are started (default: 5)")
     parser.add_argument("--layers", type=int, default=2, help="the model's depth (default: 2)")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where the model is (default: cpu)")
+    parser.add_argument("--ranks", type=int, choices=MAX_ADDED_MICROSECONDS, help="only this many (default: both)")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if min(options.turns, options.starts, options.layers) < 1:
@@ -113,8 +117,9 @@ def main():
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("The network namespace has more than loopback, so nothing was started.")
     print("ranks" + "".join(f"{title:>24}" for title in ("bare step, µs", "joulewatch adds", "traceml-ai adds")))
-    met = {ranks: measure(ranks, options) for ranks in MAX_ADDED_MICROSECONDS}
-    for ranks, limit in MAX_ADDED_MICROSECONDS.items():
+    limits = {ranks: limit for ranks, limit in MAX_ADDED_MICROSECONDS.items() if options.ranks in (None, ranks)}
+    met = {ranks: measure(ranks, options) for ranks in limits}
+    for ranks, limit in limits.items():
         print(f"At most {limit} µs with {ranks} rank{'s' * (ranks > 1)}: {'met' if met[ranks] else 'MISSED'}")
     sys.exit(0 if all(met.values()) else 1)
 

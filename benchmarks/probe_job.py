@@ -9,8 +9,8 @@ import time
 
 import torch
 
-contender, address, layers, steps = sys.argv[1:3] + [int(number) for number in sys.argv[3:]]
-model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(layers)))
+contender, address, device, layers, steps = sys.argv[1:4] + [int(number) for number in sys.argv[4:]]
+model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(layers))).to(device)
 if os.environ["WORLD_SIZE"] != "1":
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(model)
@@ -42,7 +42,7 @@ with socket.socket(socket.AF_UNIX) as connection:
         for batch in loader:
             with around_step(model):
                 optimizer.zero_grad()
-                model(batch).square().mean().backward()
+                model(batch.to(device, non_blocking=True)).square().mean().backward()
                 optimizer.step()
         cpu, wall = (1e6 * (after - before) / steps for before, after in zip(began, clocks(), strict=True))
         print(json.dumps({"cpu": cpu, "wall": wall, "counted": counted()}), file=turns, flush=True)
