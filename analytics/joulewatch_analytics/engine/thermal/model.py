@@ -24,8 +24,6 @@ MENDED_SECONDS = 7 * DAY
 SHAPE_CELSIUS2, SHAPE_LOAD = 1.0, 0.1
 # Errors last for several lessons, so each tells less than their scatter suggests.
 LESSON_CELSIUS2 = 2.5**2
-# Learning passes over the covariances several times, and this many stay in a CPU's cache.
-CACHED_GPUS = 512
 
 # In °C at full load: the weight for core and memory, and its standard deviation.
 _PRIORS = (
@@ -63,17 +61,17 @@ class Model:
     lessons: Ints
 
     @classmethod
-    def of(cls, memory: Memory) -> "Model":
+    def of(cls, memory: Memory, gpus: slice = slice(None)) -> "Model":
         return cls(
-            memory.get("thermal.model.weights", WEIGHTS, WEIGHTS.shape),
-            memory.get("thermal.model.covariance", COVARIANCE, COVARIANCE.shape),
-            memory.get("thermal.model.taught"),
-            memory.get("thermal.model.lessons", 0, (2,)),
+            memory.get("thermal.model.weights", WEIGHTS, WEIGHTS.shape)[gpus],
+            memory.get("thermal.model.covariance", COVARIANCE, COVARIANCE.shape)[gpus],
+            memory.get("thermal.model.taught")[gpus],
+            memory.get("thermal.model.lessons", 0, (2,))[gpus],
         )
 
     def predict(self, values: Array) -> tuple[Floats, Floats]:
         """From step × GPU × term: temperatures as sensor × step × GPU, and their variance as step × GPU."""
-        own = values.transpose(1, 0, 2)
+        own = np.ascontiguousarray(values.transpose(1, 0, 2))
         doubt = np.einsum("gsk,gsk->sg", own @ self.covariance, own)
         return (own @ self.weights).T.astype(np.float64), np.maximum(doubt, 0).astype(np.float64)
 
@@ -93,12 +91,6 @@ class Model:
 
     def learn(self, time: Floats, values: Array, celsius: Array, noise_celsius2: Array, rated: Bools) -> None:
         """`values` is GPU × lesson × term, and `celsius` GPU × lesson × sensor, with NaN for no lesson."""
-        for start in range(0, len(time), CACHED_GPUS):
-            part = slice(start, start + CACHED_GPUS)
-            model = Model(self.weights[part], self.covariance[part], self.taught[part], self.lessons[part])
-            model._learn(time[part], values[part], celsius[part], noise_celsius2[part], rated[part])
-
-    def _learn(self, time: Floats, values: Array, celsius: Array, noise_celsius2: Array, rated: Bools) -> None:
         given = known(celsius)
         taught = given[..., 0].any(axis=1)
         if (new := taught & np.isnan(self.taught)).any():

@@ -6,7 +6,7 @@ A neighbour's load is worth as much as a fault, so GPUs are compared only while 
 import numpy as np
 
 from joulewatch_analytics.engine.memory import Figures, known, ratio
-from joulewatch_analytics.engine.thermal.seating import Seating
+from joulewatch_analytics.engine.thermal.seating import Seating, two_highest
 from joulewatch_analytics.engine.thermal.steps import Steps, latched, seconds_since
 from joulewatch_analytics.engine.thermal.terms import Terms
 from joulewatch_analytics.engine.ticks import View
@@ -34,12 +34,12 @@ def in_node(view: View, seating: Seating, window: Figures) -> Floats:
     memory, times = view.memory, view.times
     now = view.hold_all("thermal", view.entries.values, ("temperature_celsius", "heating_watts", "utilization_ratio"))
     celsius = now["temperature_celsius"]
-    ordered = np.sort(np.nan_to_num(seating.on_boards(celsius), nan=-np.inf), axis=-1)
-    lead = celsius - np.where(ordered[..., -MIN_GPUS] > -np.inf, ordered[..., -2], np.nan)[:, seating.boards]
+    seated = seating.on_boards(celsius)
+    lead = celsius - np.where(known(seated).sum(axis=-2) >= MIN_GPUS, two_highest(seated)[1], np.nan)[:, seating.boards]
 
     def extremes(values: Floats) -> tuple[Floats, Floats]:
-        seated = np.moveaxis(seating.on_boards(values), -1, 0).copy()
-        return np.fmin.reduce(seated)[:, seating.boards], np.fmax.reduce(seated)[:, seating.boards]
+        seated = seating.on_boards(values)
+        return np.fmin.reduce(seated, axis=-2)[:, seating.boards], np.fmax.reduce(seated, axis=-2)[:, seating.boards]
 
     def alike(watts: Floats) -> Bools:
         low, high = extremes(watts)
@@ -73,11 +73,11 @@ def in_slot(steps: Steps, seating: Seating, terms: Terms) -> Floats:
     """
     memory, celsius = steps.memory, terms.celsius[0]
     loads = seating.on_boards(np.where(known(celsius), terms.load, np.nan))
-    low, high = np.fmin.reduce(loads, axis=-1), np.fmax.reduce(loads, axis=-1)
-    alike = (low >= (1 - LIKE_SHARE) * high) & (low >= 0.5) & (known(loads).sum(axis=-1) > 1)
+    low, high = np.fmin.reduce(loads, axis=-2), np.fmax.reduce(loads, axis=-2)
+    alike = (low >= (1 - LIKE_SHARE) * high) & (low >= 0.5) & (known(loads).sum(axis=-2) > 1)
     usable = alike[:, seating.boards] & (terms.unrest < 0.15) & known(celsius)
     seated = seating.on_boards(celsius)
-    mean = ratio(np.nansum(seated, axis=-1), known(seated).sum(axis=-1))[:, seating.boards]
+    mean = ratio(np.nansum(seated, axis=-2), known(seated).sum(axis=-2))[:, seating.boards]
     standing = memory.latest("thermal.outlier.standing", celsius - mean, usable)
     surveys = (steps.first + 1 + np.arange(len(celsius))) % SURVEY_STEPS == 0
     excess, out = np.full(celsius.shape, np.nan), np.zeros(celsius.shape, bool)
@@ -107,6 +107,5 @@ def _survey(seating: Seating, standing: Floats) -> tuple[Floats, Bools]:
             scaler = RobustScaler().fit(standing[peers, None])
             excess[peers], spread[peers] = standing[peers] - scaler.center_, scaler.scale_ / QUARTILE_SIGMAS
     # Nodes of one model may be cooled in different ways, which moves several slots of a board together.
-    second = np.sort(np.nan_to_num(seating.on_boards(excess), nan=-np.inf))[seating.boards, -2]
-    lead = excess - np.where(second > -np.inf, second, np.nan)
+    lead = excess - two_highest(seating.on_boards(excess))[1][seating.boards]
     return lead, known(spread) & (lead >= np.fmax(SLOT_CELSIUS, SLOT_SIGMAS * spread))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -15,7 +16,10 @@ BOARD = 8
 
 @dataclass(frozen=True)
 class Seating:
-    """Arrays with a number for each GPU. `generations` lists columns, so that no two of one list share a seat."""
+    """Arrays with a number for each GPU.
+
+    Each of `generations` is seat × board, and holds a GPU's column or -1. One that replaced another is in the next.
+    """
 
     gpus: tuple[Gpu, ...]
     nodes: Ints
@@ -39,33 +43,55 @@ class Seating:
             positions.append(own.setdefault(gpu.index, len(own)))
             holders[gpu.node, gpu.index] = holders.get((gpu.node, gpu.index), -1) + 1
             generations.append(holders[gpu.node, gpu.index])
+        boards = _numbered((gpu.node, position // BOARD) for gpu, position in zip(gpus, positions, strict=True))
+        seats = np.array(positions, np.int64) % BOARD
+        columns = np.full((max(generations, default=0) + 1, BOARD, boards.max(initial=-1) + 1), -1)
+        columns[generations, seats, boards] = np.arange(len(gpus))
         return cls(
             gpus,
             _numbered(gpu.node for gpu in gpus),
             np.where([bool(gpu.rack) for gpu in gpus], _numbered(gpu.rack for gpu in gpus), -1),
             _numbered(gpu.model for gpu in gpus),
             _numbered(gpu.index for gpu in gpus),
-            _numbered((gpu.node, position // BOARD) for gpu, position in zip(gpus, positions, strict=True)),
-            np.array(positions, np.int64) % BOARD,
-            tuple(np.flatnonzero(np.equal(generations, number)) for number in set(generations)),
+            boards,
+            seats,
+            tuple(columns),
             np.array([usual_limit_celsius(gpu.model) for gpu in gpus], np.float64),
             _accepted(gpus, new_normals),
         )
 
     def on_boards(self, values: Array) -> Floats:
-        """From … × GPU to … × board × seat, with NaN for an empty seat."""
-        seated = np.full((*values.shape[:-1], int(self.boards.max()) + 1, BOARD), np.nan)
-        for columns in self.generations:
-            where = (..., self.boards[columns], self.seats[columns])
-            seated[where] = np.fmax(seated[where], values[..., columns])
-        return seated
+        """From … × GPU to … × seat × board, with NaN for an empty seat."""
+        padded = np.concatenate([values, np.full((*values.shape[:-1], 1), np.nan, np.float32)], axis=-1)
+        return np.asarray(reduce(np.fmax, (padded.take(columns, axis=-1) for columns in self.generations)))
+
+    def of_seats(self, seated: Array) -> Array:
+        """From … × seat × board back to … × GPU."""
+        return seated.reshape(*seated.shape[:-2], -1).take(self.seats * seated.shape[-1] + self.boards, axis=-1)
+
+    def board_highest(self, values: Array) -> Floats:
+        """For each GPU."""
+        return np.asarray(np.fmax.reduce(self.on_boards(values), axis=-2).take(self.boards, axis=-1))
 
     def board_median(self, values: Floats) -> Floats:
-        """For each GPU. Of an even number it is the lower, so that one hot GPU of two does not move it."""
-        ordered = np.sort(self.on_boards(values), axis=-1)
-        middle = np.maximum((ordered == ordered).sum(axis=-1).ravel() - 1, 0) // 2
-        medians = ordered.take(middle + BOARD * np.arange(len(middle))).reshape(ordered.shape[:-1])
-        return np.asarray(medians[..., self.boards])
+        """For each GPU."""
+        return median(self.on_boards(values)).take(self.boards, axis=-1)
+
+
+def median(seated: Floats) -> Floats:
+    """For each board. Of an even number it is the lower, so that one hot GPU of two does not move it."""
+    middle = np.maximum((seated == seated).sum(axis=-2) - 1, 0) // 2
+    ordered = np.swapaxes(seated, -1, -2).copy()
+    ordered.sort()
+    return np.asarray(ordered.take(middle + BOARD * np.arange(middle.size).reshape(middle.shape)))
+
+
+def two_highest(seated: Floats) -> tuple[Floats, Floats]:
+    """For each board. NaN where it has too few."""
+    best = second = np.full_like(seated[..., 0, :], np.nan)
+    for values in np.moveaxis(seated, -2, 0):
+        best, second = np.fmax(best, values), np.fmax(second, np.minimum(best, values))
+    return best, second
 
 
 def _numbered(keys: Iterable[Hashable]) -> Ints:

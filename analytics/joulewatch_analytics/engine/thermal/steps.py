@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from joulewatch_analytics.engine.memory import Figures, Memory, known, ratio
+from joulewatch_analytics.engine.memory import FEW_ROWS, Figures, Memory, known, ratio
 from joulewatch_analytics.engine.ticks import View
 from joulewatch_analytics.frame import Array, Bools, Floats
 
@@ -62,19 +62,25 @@ class Steps:
         """A first-order lag, and below it how much of its memory the values fill: 2 × step × GPU."""
         kept = np.exp(-self.seconds / lag_seconds)
         added = np.where(known(values), (1 - kept) * weights, 0)
-        filtered = np.stack([added * np.nan_to_num(values), added], axis=1)
+        filtered = np.stack([np.where(known(values), added * values, 0), added], axis=1)
         carried = self.memory.get(f"thermal.lag.{name}", 0.0, (2,))
         state = carried.T
         for row, share in zip(filtered, kept, strict=True):
             row += share * state
             state = row
         carried[:] = state.T
-        return np.stack([ratio(filtered[:, 0], np.where(filtered[:, 1] > 1e-6, filtered[:, 1], 0)), filtered[:, 1]])
+        filtered[:, 0] /= np.where(filtered[:, 1] > 1e-6, filtered[:, 1], np.nan)
+        return filtered.transpose(1, 0, 2)
 
 
 def highest_since(memory: Memory, name: str, values: Floats, reset: Bools) -> Floats:
     """The highest value from the last row that `reset` marks, to a thousandth. Values lie within a million of 0."""
     carried = memory.get(name)
+    if len(values) <= FEW_ROWS:
+        highest = np.round(values * 1000) / 1000
+        for row, fresh in zip(highest, reset, strict=True):
+            carried[:] = np.fmax(row, np.where(fresh, np.nan, carried), out=row)
+        return highest
     spells = np.cumsum(reset, axis=0) * _SPAN
     lifted = np.fmax(np.round(np.vstack([carried, values]) * 1000), -_SPAN / 4)
     lifted[1:] += spells

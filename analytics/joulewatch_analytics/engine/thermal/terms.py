@@ -78,31 +78,33 @@ def of(steps: Steps, seating: Seating, load: Floats, rated: Bools, trusted: Bool
     inlet = last_known("inlet", smooth("inlet", means["inlet_celsius"]))
     fan = last_known("fan", smooth("fan", means["fan_speed_ratio"]))
 
-    values = np.zeros((*load.shape, TERMS), np.float32)
-    values[..., [OFFSET, ROOM, WEAR]] = 1
-    values[..., WEAR_SLOPE] = values[..., LOAD] = level
-    values[..., BEND] = 4 * (level - squared)
-    values[..., KNEE] = np.minimum(level / KNEE_LOAD - 1, 0)
-    values[..., SINK], values[..., CHASSIS] = sink - level, chassis - level
-    values[..., MEMORY] = last_known("traffic", traffic)
-    values[..., INLET] = _from_first(steps, "inlet", inlet)
-    values[..., FAN] = _from_first(steps, "fan", fan) * level
-    seats = (seating.seats[:, None] + np.arange(1, BOARD)) % BOARD
+    # Each term is written whole, which is several times as fast as writing into the last axis.
+    values = np.zeros((TERMS, *load.shape), np.float32)
+    values[[OFFSET, ROOM, WEAR]] = 1
+    values[WEAR_SLOPE] = values[LOAD] = level
+    values[BEND] = 4 * (level - squared)
+    values[KNEE] = np.minimum(level / KNEE_LOAD - 1, 0)
+    values[SINK], values[CHASSIS] = sink - level, chassis - level
+    values[MEMORY] = last_known("traffic", traffic)
+    values[INLET] = _from_first(steps, "inlet", inlet)
+    values[FAN] = _from_first(steps, "fan", fan) * level
     heating = np.where(seen, (level + sink) / 2, np.nan)
-    neighbours = seating.on_boards(heating)[:, seating.boards[:, None], seats]
-    values[..., NEIGHBOURS] = neighbours
+    seated = seating.on_boards(heating.astype(np.float32))
+    for ahead, neighbour in enumerate(values[NEIGHBOURS], 1):
+        neighbour[:] = seating.of_seats(np.roll(seated, -ahead, axis=-2))
     unrest = np.nan_to_num(np.abs(chassis - level))
     # A neighbour that stops reporting may or may not have stopped heating.
     lapsed = ~known(heating) & (seconds_since(memory, "thermal.heated", steps.times, heating > 0) < 6 * CHASSIS_SECONDS)
-    others = np.fmax.reduce(seating.on_boards(np.where(lapsed, 1, unrest)), axis=-1)[:, seating.boards]
-    np.nan_to_num(values, copy=False)
+    others = seating.board_highest(np.where(lapsed, 1, unrest))
+    missing = ~np.isfinite(values)
+    values[missing] = 0
 
     full = values.copy()
-    full[..., [WEAR_SLOPE, LOAD]], full[..., [BEND, KNEE, SINK, CHASSIS]] = 1, 0
-    full[..., NEIGHBOURS] = known(neighbours)
+    full[[WEAR_SLOPE, LOAD]], full[[BEND, KNEE, SINK, CHASSIS]] = 1, 0
+    full[NEIGHBOURS] = ~missing[NEIGHBOURS]
     working = level >= 0.5
-    full[..., MEMORY] = memory.latest("thermal.working_traffic", values[..., MEMORY], working, 0.0)
-    full[..., FAN] = memory.latest("thermal.working_fan", values[..., FAN], working, 0.0)
+    full[MEMORY] = memory.latest("thermal.working_traffic", values[MEMORY], working, 0.0)
+    full[FAN] = memory.latest("thermal.working_fan", values[FAN], working, 0.0)
 
     # Memory's own traffic warms it by more than a fault would, so it is judged only where that is known.
     hbm = np.where(known(traffic), smooth("memory", means["memory_temperature_celsius"]), np.nan)
@@ -112,8 +114,8 @@ def of(steps: Steps, seating: Seating, load: Floats, rated: Bools, trusted: Bool
         steps.fresh,
         interval > CHASSIS_SECONDS,
         np.fmax(interval, STEP_SECONDS),
-        values,
-        full,
+        np.moveaxis(values, 0, -1),
+        np.moveaxis(full, 0, -1),
         celsius,
         np.nan_to_num(level),
         np.fmax(unrest, others / 2),

@@ -4,6 +4,7 @@ import numpy as np
 
 from joulewatch_analytics.engine.memory import Figures, either, known, ratio
 from joulewatch_analytics.engine.thermal import judging, locating, outliers, outlook, sensors, terms
+from joulewatch_analytics.engine.thermal.lessons import SPARE_TICKS, Lessons
 from joulewatch_analytics.engine.thermal.limits import ASSUMED_CELSIUS, ASSUMED_MEMORY_CELSIUS
 from joulewatch_analytics.engine.thermal.seating import Seating
 from joulewatch_analytics.engine.thermal.steps import Steps
@@ -60,6 +61,8 @@ def track(view: View, seating: Seating, window: Figures, inlet_celsius: Floats) 
     heat["lead_celsius"] = lead = outliers.in_node(view, seating, window)
     closing = np.searchsorted(view.times, steps.times)
     by_step = _by_step(steps, seating, lead[closing]) if len(closing) else {}
+    if not len(closing):
+        Lessons(view.memory).learn(len(view.times) / SPARE_TICKS)
     heat |= {name: steps.on_ticks(name, by_step.get(name)) for name in _OUTPUTS}
     return heat
 

@@ -1,0 +1,31 @@
+"""How long a fault stands: it is over only once the GPU has been cool at a load that would have shown it."""
+
+import numpy as np
+
+from joulewatch_analytics.engine.memory import Memory
+from joulewatch_analytics.engine.thermal.model import DAY
+from joulewatch_analytics.engine.thermal.steps import latched, seconds_since
+from joulewatch_analytics.frame import Bools, Floats
+
+CLEAR_CELSIUS, CLEAR_SECONDS = 3.5, 600.0
+# A load tells if it is this share of the one at which the fault was seen, or if the fault would add this much there.
+TELLING_SHARE, TELLING_CELSIUS = 0.7, 5.0
+# A rise of weeks is no larger than a day's swing, and a cool weekend does not end it.
+WORN_CLEAR_SECONDS = 3 * DAY
+# Scaling a rise up from a lower load than this would scale its error up too far.
+MIN_LOAD = 0.25
+
+
+def follow(
+    memory: Memory, times: Floats, load: Floats, hot: Bools, excess: Floats, worn: Bools, accepted: Bools
+) -> tuple[Floats, Bools]:
+    """What a fault would add at full power, and where one stands."""
+    if not (hot.any() or memory.get("thermal.degraded", False).any()):
+        return np.full(hot.shape, np.nan), hot
+    severity = memory.latest("thermal.severity", excess / np.clip(load, MIN_LOAD, 1), hot)
+    flagged_load = memory.latest("thermal.flagged_load", load, hot)
+    telling = (load >= TELLING_SHARE * flagged_load) | (severity * load >= TELLING_CELSIUS)
+    cool = telling & (excess < CLEAR_CELSIUS) & ~hot
+    over = seconds_since(memory, "thermal.not_cool", times, ~cool) >= np.where(worn, WORN_CLEAR_SECONDS, CLEAR_SECONDS)
+    degraded = latched(memory, "thermal.degraded", hot, over | accepted)
+    return np.where(degraded, severity, np.nan), degraded
