@@ -63,7 +63,8 @@ class Seating:
     def on_boards(self, values: Array) -> Floats:
         """From … × GPU to … × seat × board, with NaN for an empty seat."""
         padded = np.concatenate([values, np.full((*values.shape[:-1], 1), np.nan, np.float32)], axis=-1)
-        return np.asarray(reduce(np.fmax, (padded.take(columns, axis=-1) for columns in self.generations)))
+        seated: Floats = reduce(np.fmax, (padded.take(columns, axis=-1) for columns in self.generations))
+        return seated
 
     def of_seats(self, seated: Array) -> Array:
         """From … × seat × board back to … × GPU."""
