@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -63,7 +62,9 @@ class Seating:
     def on_boards(self, values: Array) -> Floats:
         """From … × GPU to … × seat × board, with NaN for an empty seat."""
         padded = np.concatenate([values, np.full((*values.shape[:-1], 1), np.nan, np.float32)], axis=-1)
-        seated: Floats = reduce(np.fmax, (padded.take(columns, axis=-1) for columns in self.generations))
+        seated: Floats = padded.take(self.generations[0], axis=-1)
+        for columns in self.generations[1:]:
+            np.fmax(seated, padded.take(columns, axis=-1), out=seated)
         return seated
 
     def of_seats(self, seated: Array) -> Array:
