@@ -69,7 +69,8 @@ class Seating:
 
     def of_seats(self, seated: Array) -> Array:
         """From … × seat × board back to … × GPU."""
-        return seated.reshape(*seated.shape[:-2], -1).take(self.seats * seated.shape[-1] + self.boards, axis=-1)
+        cells = self.seats * seated.shape[-1] + self.boards
+        return np.asarray(seated.reshape(*seated.shape[:-2], -1).take(cells, axis=-1))
 
     def board_highest(self, values: Array) -> Floats:
         """For each GPU."""
