@@ -160,6 +160,7 @@ class Service:
         self._failing = False
 
     def _take(self, frame: Frame) -> None:
+        self._engine.forget_departed()
         results = self._engine.feed(frame)
         cursor = results.checkpoint.cursor
         if cursor is not None and cursor != self._committed:

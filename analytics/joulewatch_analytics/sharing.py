@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 # A control character, with which no scheduler starts an id.
 _MARK = "\x1f"
@@ -29,6 +30,7 @@ def owner(shares: Mapping[str, float], *, partitioned: bool = False) -> str:
     return _MARK + json.dumps([ranked, partitioned]) if ranked else ""
 
 
+@lru_cache(maxsize=2**14)
 def tenancy(owner: str) -> Tenancy:
     if not owner.startswith(_MARK):
         return Tenancy(((owner, 1.0),) if owner else ())

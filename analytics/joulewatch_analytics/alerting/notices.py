@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from joulewatch import wording
 from joulewatch_analytics import sharing
 from joulewatch_analytics.alerting.policy import Policy
@@ -74,7 +76,8 @@ class Board:
             for column, gpu in enumerate(self._gpus):
                 self._of_nodes.setdefault(gpu.node, {})[gpu.index] = column
         if (owners := checkpoint.arrays.get("gpus/owner")) is not None:
-            self._owners.append(owners.copy())
+            self._owners.append(np.full(len(self._gpus), "", object))
+            self._owners[-1][checkpoint.gpu_numbers[: len(owners)]] = owners
             if owner := next(filter(None, owners), None):
                 self._kubernetes = bool(self._store.job(sharing.tenancy(owner).shares[0][0]).namespace)
 

@@ -1,6 +1,7 @@
 """Alerts open when a symptom has lasted, and close when it has stayed away."""
 
 import hashlib
+import math
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -134,13 +135,12 @@ class AlertBook:
                 return
         start = episode.alert.start if episode.alert else float(times[first])
         alert = Alert(subject, watch.summary(last, column), start, None, watch.details(last, column))
-        sizes = (
-            np.zeros(last + 1 - first) if watch.size is None else np.nan_to_num(watch.size[first : last + 1, column])
-        )
-        peak = len(sizes) - 1 - int(sizes[::-1].argmax())
-        if sizes[peak] >= episode.worst[0]:
-            cell = first + peak, column
-            episode.worst = float(sizes[peak]), watch.summary(*cell), watch.details(*cell), watch.subject(*cell).gpu
+        size, peak = _peak(watch, column, first, last)
+        if size >= episode.worst[0] and peak == last:
+            episode.worst = size, alert.summary, alert.details, subject.gpu
+        elif size >= episode.worst[0]:
+            cell = peak, column
+            episode.worst = size, watch.summary(*cell), watch.details(*cell), watch.subject(*cell).gpu
         if alert != episode.alert:
             episode.alert = self._changed[alert.id] = alert
 
@@ -150,6 +150,14 @@ class AlertBook:
             _, summary, details, gpu = episode.worst
             subject = replace(episode.alert.subject, gpu=gpu)
             self._changed[episode.alert.id] = Alert(subject, summary, episode.alert.start, time, details)
+
+
+def _peak(watch: Watch, column: int, first: int, last: int) -> tuple[float, int]:
+    """The greatest size in those ticks, and the last tick that has it."""
+    if watch.size is None:
+        return 0.0, last
+    sizes = watch.size[first : last + 1, column].tolist()
+    return max((0.0 if math.isnan(size) else float(size), tick) for tick, size in enumerate(sizes, first))
 
 
 def _runs(watch: Watch, times: Floats) -> list[tuple[int, int, int, Watch]]:

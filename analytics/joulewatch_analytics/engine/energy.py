@@ -3,7 +3,7 @@
 import numpy as np
 
 from joulewatch_analytics.engine.intervals import Samples
-from joulewatch_analytics.engine.memory import Memory, known, ratio
+from joulewatch_analytics.engine.memory import Memory, accumulated, known, or_zero, ratio
 from joulewatch_analytics.engine.ticks import Entries, View
 from joulewatch_analytics.frame import Array, Floats
 
@@ -29,7 +29,7 @@ def measure(samples: Samples, max_watts: float) -> dict[str, Floats]:
     return {
         "counted_joules": counted,
         "integrated_joules": integrated,
-        "restart_joules": np.where(restarted, np.nan_to_num(integrated), np.nan),
+        "restart_joules": np.where(restarted, or_zero(integrated), np.nan),
         "compared_counter_joules": np.where(both, counted, np.nan),
         "compared_power_joules": np.where(both, integrated, np.nan),
     }
@@ -64,16 +64,16 @@ def joules(memory: Memory, entries: Entries, max_carried_joules: float = MAX_CAR
 def running(memory: Memory, name: str, values: Array) -> Floats:
     """The sum of each row and all before it, in this frame and earlier ones. What is unknown adds nothing."""
     carried = memory.get(name, 0.0)
-    sums = np.cumsum(np.vstack([carried, np.nan_to_num(values)]), axis=0)
+    sums = accumulated(np.add, np.vstack([carried, or_zero(values)]))
     carried[:] = sums[-1]
     return sums[1:]
 
 
 def in_ticks(view: View, values: Array) -> Floats:
     """The sum of each member's entries in each tick. What is unknown adds nothing."""
-    cells = view.tick_rows * view.shape[1] + np.arange(view.shape[1])
-    own = np.where(view.entries.valid, np.nan_to_num(values), 0)
-    return np.asarray(np.bincount(cells.ravel(), own.ravel(), view.shape[0] * view.shape[1]), float).reshape(view.shape)
+    own = np.where(view.entries.valid & known(values), values, 0)
+    sums = np.bincount(view.entry_cells.ravel(), own.ravel(), view.shape[0] * view.shape[1])
+    return np.asarray(sums, float).reshape(view.shape)
 
 
 class Clock:

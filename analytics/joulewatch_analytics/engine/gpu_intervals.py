@@ -5,7 +5,7 @@ import numpy as np
 from joulewatch.spinning import BUSY_UTILIZATION, spins
 from joulewatch_analytics.engine import energy
 from joulewatch_analytics.engine.intervals import Intervals, Samples
-from joulewatch_analytics.engine.memory import either, known, ratio
+from joulewatch_analytics.engine.memory import accumulated, either, known, ratio
 from joulewatch_analytics.frame import Bools, Floats
 from joulewatch_analytics.signals import MAX_GPU_WATTS, REJECTED
 
@@ -122,7 +122,7 @@ def _impossible(samples: Samples) -> Floats:
 
 def _extreme(choose: np.ufunc, samples: Samples, name: str, values: Floats) -> Floats:
     carried = samples.memory.get(name)
-    extremes: Floats = choose.accumulate(np.vstack([carried, values]), axis=0)
+    extremes: Floats = accumulated(choose, np.vstack([carried, values]))
     carried[:] = extremes[-1]
     return extremes[1:]
 

@@ -10,7 +10,7 @@ import numpy as np
 from joulewatch_analytics import equipment
 from joulewatch_analytics.engine import energy
 from joulewatch_analytics.engine.energy import Clock, Flow
-from joulewatch_analytics.engine.memory import either, known, ratio
+from joulewatch_analytics.engine.memory import accumulated, either, known, or_zero, ratio
 from joulewatch_analytics.engine.meters import Meters, Settlement
 from joulewatch_analytics.engine.places import Places
 from joulewatch_analytics.engine.teams import Teams
@@ -41,9 +41,9 @@ class ItEnergy:
 def account(clock: Clock, gpu: Flow, meters: Meters, places: Places) -> ItEnergy:
     view, entries = clock.view, clock.view.entries
     fixed_watts, slope = _default_fixed_watts(view), np.full(gpu.entries.shape, HOST_WATTS_PER_GPU_WATT)
-    levels = {"node": meters.of("node", places.nodes)[places.gpu_nodes]}
+    levels = {"node": meters.of_places["node"][places.gpu_nodes]}
     for kind in equipment.RACK_METER_KINDS:
-        levels[kind] = np.append(meters.of(kind, places.racks), -1)[places.gpu_racks]
+        levels[kind] = np.append(meters.of_places[kind], -1)[places.gpu_racks]
     settlements = {
         kind: Settlement.of(meters, clock, kind, columns)
         for kind, columns in levels.items()
@@ -65,11 +65,11 @@ def account(clock: Clock, gpu: Flow, meters: Meters, places: Places) -> ItEnergy
     for own in settlements.values():
         difference = own.joules - own.of_gpus("it", estimate.joules + owed, estimate.watts)
         sharing = view.live & np.isnan(since)
-        owed += sharing * np.nan_to_num(own.gpus.of_members(ratio(difference, own.gpus.total(sharing))))
+        owed += sharing * or_zero(own.gpus.of_members(ratio(difference, own.gpus.total(sharing))))
         since = either(since, own.gpus.of_members(np.where(meters.live, meters.since, np.nan)))
     total = view.of_entries(energy.running(view.memory, "it.owed", owed))
     paid = total - view.memory.previous("it.paid", total, entries.valid, 0.0)
-    metered = np.clip(np.nan_to_num(ratio(entries["end"] - view.of_entries(since), entries["seconds"])), 0, 1)
+    metered = np.clip(or_zero(ratio(entries["end"] - view.of_entries(since), entries["seconds"])), 0, 1)
     joules = either(estimate.entries, np.where((metered > 0) | (paid != 0), 0, np.nan)) + paid
     return ItEnergy(joules, joules * metered, estimate)
 
@@ -77,7 +77,7 @@ def account(clock: Clock, gpu: Flow, meters: Meters, places: Places) -> ItEnergy
 def _default_fixed_watts(view: View) -> Floats:
     """Hosts are sized to their GPUs. The highest limit seen counts, since capping a GPU does not shrink its host."""
     carried = view.memory.get("energy.limit_watts")
-    limit = np.fmax.accumulate(np.vstack([carried, view.entries["power_limit_watts"]]), axis=0)
+    limit = accumulated(np.fmax, np.vstack([carried, view.entries["power_limit_watts"]]))
     carried[:] = limit[-1]
     return np.asarray(FIXED_WATTS_PER_H100 * either(limit[1:] / H100_LIMIT_WATTS, 1))
 
@@ -97,8 +97,8 @@ def _learned(own: Settlement, gpu: Flow, places: Places) -> tuple[Floats, Floats
     sizes = nodes.of_members(nodes.total(view.live)).astype(np.int64)
     kinds = Teams(sizes * places.models + places.gpu_models, (int(sizes.max()) + 1) * places.models)
     # A meter that reads less than its GPUs draw teaches nothing.
-    shares = np.nan_to_num(own.gpus.of_members(ratio(sums["y"] > 0, count))) * view.live
-    pooled = {name: kinds.total(shares * np.nan_to_num(own.gpus.of_members(total))) for name, total in sums.items()}
+    shares = or_zero(own.gpus.of_members(ratio(sums["y"] > 0, count))) * view.live
+    pooled = {name: kinds.total(shares * or_zero(own.gpus.of_members(total))) for name, total in sums.items()}
     pooled["1"] = np.where(pooled["1"] >= LEARNED_SECONDS, pooled["1"], 0)
     fixed_watts, slope = (
         either(own.gpus.of_members(of_node), kinds.of_members(of_kind))

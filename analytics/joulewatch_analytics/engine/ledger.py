@@ -8,6 +8,8 @@ import numpy as np
 from joulewatch_analytics.engine.accounts import Accounts
 from joulewatch_analytics.engine.counted import FED_UTILIZATION, throttled_share
 from joulewatch_analytics.engine.diagnosis import Side, Verdicts
+from joulewatch_analytics.engine.fleet import Fleet
+from joulewatch_analytics.engine.lineup import Lineup
 from joulewatch_analytics.engine.memory import either, known, ratio
 from joulewatch_analytics.engine.ownership import Owners
 from joulewatch_analytics.engine.results import GPU_LEDGER, POWER_LEDGER, RANK_LEDGER, STEP_SUMS, Rows, Table
@@ -18,28 +20,27 @@ from joulewatch_analytics.frame import Array, Bools, Floats, Ints, Rank
 
 
 def of_gpus(
-    gpus: Side,
-    ranks: Side,
+    fleet: Fleet,
+    owners: Owners,
+    lineup: Lineup,
     verdicts: Verdicts,
     accounts: Accounts,
-    owners: Owners,
-    jobs: Roster[str],
-    leaders: Ints,
     heat: Rows,
     resolution_seconds: int,
 ) -> Rows:
+    gpus, ranks = lineup.gpus, lineup.ranks
     view, entries = gpus.view, gpus.view.entries
     gap, joules = entries.gap, accounts.of_gpus["gpu_joules"]
     state = np.where(gap | (entries["up"] == 0), STATE["unknown"], view.of_entries(verdicts.gpu_state))
     useful = _useful_share(gpus, ranks, verdicts, state)
-    leader = view.of_entries(leaders)
+    leader = view.of_entries(lineup.leaders)
     # Nothing is known of a gap but its energy. It is a job's if the job held the GPU on both sides.
     changed = gap & (entries["new_owner"] > 0)
     leader_before = view.memory.previous("ledger.leader", leader, entries.valid & ~gap, -1)
     columns: Rows = {
         **{name: entries[name] for name in GPU_LEDGER.columns},
         **{name: view.of_entries(gpus.window[name]) for name in OF_HOSTS if name in gpus.window},
-        "gpu": np.broadcast_to(np.arange(view.shape[1]), gap.shape),
+        "gpu": np.broadcast_to(fleet.numbers, gap.shape),
         "owner": np.where(changed, 0, np.nan_to_num(entries["owner"])).astype(np.int64),
         "leader": np.where(changed, -1, np.where(gap, leader_before, leader)),
         "rule": np.where(gap, RULE["gap"], view.of_entries(verdicts.gpu_rule)),
@@ -57,7 +58,7 @@ def of_gpus(
         **heat,
     }
     rows = _flat(columns, GPU_LEDGER, entries.valid)
-    rows, job_ids = _by_share(rows, rows.pop("job_state"), owners, jobs, verdicts)
+    rows, job_ids = _by_share(rows, rows.pop("job_state"), owners, fleet.jobs, verdicts)
     rows["job_state"] = STATE_OF_RULE[rows["rule"]]
     rows = _merged(rows, GPU_LEDGER, resolution_seconds)
     return _named(rows) | {"owner": job_ids[rows["owner"]], "state": STATE_NAMES[rows["state"]]}

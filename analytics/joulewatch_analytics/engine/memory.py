@@ -4,6 +4,7 @@ Arrays of a frame are row × member, with time running down the rows. Remembered
 """
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 
@@ -56,8 +57,8 @@ class Memory:
     def since(self, name: str, flags: Bools, counted: Bools, initial: float = np.inf) -> Floats:
         """How many `counted` rows have come since the last flagged one, which is itself 0."""
         carried = self.get(name, initial)
-        rows = np.cumsum(counted, axis=0)
-        ages: Floats = rows - np.maximum.accumulate(np.where(flags & counted, rows, -carried), axis=0)
+        rows = accumulated(np.add, counted.astype(np.int64))
+        ages: Floats = rows - accumulated(np.maximum, np.where(flags & counted, rows, -carried))
         carried[:] = ages[-1] if len(ages) else carried
         return ages
 
@@ -67,7 +68,7 @@ class Memory:
         joined = np.empty((length + len(values), self.size), np.float32)
         joined[:length], joined[length:] = carried.T, values
         if len(values) <= FEW_ROWS:
-            kept = joined[:length].copy()
+            kept = np.ascontiguousarray(carried.T)
             for shift in range(1, len(values) + 1):
                 np.copyto(kept, joined[shift : shift + length], where=rows == shift)
         else:
@@ -80,7 +81,8 @@ class Memory:
         carried = self.get(name, initial)
         if not where.any():
             return np.tile(carried, (len(where) + 1, 1))
-        joined = np.vstack([carried, np.broadcast_to(values, where.shape)])
+        joined = np.empty((len(where) + 1, len(carried)), np.result_type(carried, np.asarray(values)))
+        joined[0], joined[1:] = carried, values
         if len(where) <= FEW_ROWS:
             for row, marked in enumerate(where):
                 np.copyto(joined[row + 1], joined[row], where=~marked)
@@ -92,6 +94,15 @@ class Memory:
         return joined
 
 
+def accumulated(combine: np.ufunc, values: Array) -> Array:
+    """Down the rows, in place. NumPy's own goes column by column, which is slow where they are short."""
+    if len(values) > FEW_ROWS + 1:
+        return combine.accumulate(values, axis=0, out=values)
+    for before, row in pairwise(values):
+        combine(before, row, out=row)
+    return values
+
+
 def take_rows(values: Array, rows: Ints) -> Array:
     """For each column, its values in its own `rows`."""
     return np.asarray(values.take(rows * values.shape[1] + np.arange(values.shape[1])))
@@ -99,6 +110,10 @@ def take_rows(values: Array, rows: Ints) -> Array:
 
 def known(values: Floats) -> Bools:
     return ~np.isnan(values)
+
+
+def or_zero(values: Floats) -> Floats:
+    return np.where(np.isnan(values), 0, values)
 
 
 def either(first: Floats, second: Floats | float) -> Floats:

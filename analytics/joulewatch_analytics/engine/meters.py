@@ -8,7 +8,8 @@ from joulewatch_analytics import equipment
 from joulewatch_analytics.engine import energy, ticks
 from joulewatch_analytics.engine.energy import Clock
 from joulewatch_analytics.engine.intervals import Intervals, Samples
-from joulewatch_analytics.engine.memory import Memory, either, known, ratio
+from joulewatch_analytics.engine.memory import Memory, either, known, or_zero, ratio
+from joulewatch_analytics.engine.places import Places
 from joulewatch_analytics.engine.teams import Teams
 from joulewatch_analytics.engine.ticks import Entries, View
 from joulewatch_analytics.frame import Block, Bools, Floats, Ints
@@ -39,6 +40,24 @@ def gather(memory: Memory, hosts: Block[str]) -> Entries:
     return ticks.gather(intervals)
 
 
+@dataclass(frozen=True)
+class Feeds:
+    """`firsts` gives each host the first that measures the same node or rack. `of_places` gives, by kind of meter,
+    the host that speaks for each node or rack, or -1."""
+
+    hosts: tuple[str, ...]
+    firsts: Ints
+    of_places: dict[str, Ints]
+
+    @classmethod
+    def of(cls, hosts: tuple[str, ...], places: Places) -> "Feeds":
+        columns: dict[tuple[str, str], int] = {}
+        firsts = [columns.setdefault(equipment.measured_by(host), n) for n, host in enumerate(hosts)]
+        names = {"node": places.nodes} | dict.fromkeys(equipment.RACK_METER_KINDS, places.racks)
+        found = {kind: [columns.get((kind, name), -1) for name in own] for kind, own in names.items()}
+        return cls(hosts, np.array(firsts, np.int64), {kind: np.array(own, np.int64) for kind, own in found.items()})
+
+
 class Meters:
     """Arrays are tick × host. Meters that feed one rack are added up, in the column of the first of them.
 
@@ -47,11 +66,9 @@ class Meters:
     meters reach.
     """
 
-    def __init__(self, view: View, hosts: tuple[str, ...]) -> None:
-        self.memory, entries = view.memory, view.entries
-        self.columns: dict[tuple[str, str], int] = {}
-        firsts = [self.columns.setdefault(equipment.measured_by(host), n) for n, host in enumerate(hosts)]
-        feeds = Teams(np.broadcast_to(np.array(firsts, np.int64), view.shape), len(hosts))
+    def __init__(self, view: View, fed: Feeds) -> None:
+        self.memory, self.of_places, entries = view.memory, fed.of_places, view.entries
+        feeds = Teams(np.broadcast_to(fed.firsts, view.shape), len(fed.hosts))
 
         joules = energy.joules(view.memory, entries, MAX_CARRIED_JOULES)
         total, broken = energy.running(view.memory, "joules", joules), entries.valid & np.isnan(joules)
@@ -69,14 +86,10 @@ class Meters:
         self.together = ~feeds.any(there & (view.expires < feeds.of_members(self.time)))
         self.earliest = feeds.lowest(np.where(there, since, np.nan))
         self.run = feeds.total(np.where(there, since, 0))
-        behind = np.nan_to_num(watts * (feeds.of_members(self.time) - end))
+        behind = or_zero(watts * (feeds.of_members(self.time) - end))
         self.joules = feeds.total(np.where(there, in_run + behind, 0))
         self.watts = np.where(self.live, feeds.total(np.where(there, watts, 0)), np.nan)
         self.pue = np.fmax.reduce(np.where(view.live, view.hold("pue", entries["pue"]), np.nan), 1, initial=np.nan)
-
-    def of(self, kind: str, names: list[str]) -> Ints:
-        """For each node or rack, the column of its meter of that kind, or -1."""
-        return np.array([self.columns.get((kind, name), -1) for name in names], np.int64)
 
 
 @dataclass(frozen=True)
@@ -115,6 +128,6 @@ class Settlement:
         """The GPUs' energy over the same spans, from that of each tick. Their latest power bridges the last seconds."""
         memory, gpus, name = self.meters.memory, self.gpus, f"{self.name}.{name}"
         total = energy.running(memory, name, np.where(known(self.meters.time), gpus.total(joules), 0))
-        total += gpus.total(np.nan_to_num(watts * (gpus.of_members(self.meters.time) - self.clock.end)))
+        total += gpus.total(or_zero(watts * (gpus.of_members(self.meters.time) - self.clock.end)))
         rise = total - memory.previous(f"{name}.settled", total, self.due)
-        return np.where(self.continued, rise, gpus.total(np.nan_to_num(watts)) * self.seconds)
+        return np.where(self.continued, rise, gpus.total(or_zero(watts)) * self.seconds)

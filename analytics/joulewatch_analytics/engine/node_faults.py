@@ -7,11 +7,10 @@ import numpy as np
 from joulewatch import wording
 from joulewatch_analytics import equipment
 from joulewatch_analytics.engine.alerts import Details, Subject, Watch
-from joulewatch_analytics.engine.layout import Layout
 from joulewatch_analytics.engine.memory import Figures, known
 from joulewatch_analytics.engine.teams import Teams
 from joulewatch_analytics.engine.ticks import View
-from joulewatch_analytics.frame import Bools, Floats
+from joulewatch_analytics.frame import Bools, Floats, Ints
 
 # Parts report ill health while a node powers up, and while one is swapped.
 FAILED_SECONDS = 60.0
@@ -38,12 +37,12 @@ _ADVICE = {
 SIGNALS = (*FACILITY, "gpus_on_bus", "gpus_in_driver")
 
 
-def watches(view: View, hosts: Sequence[str], layout: Layout, lost: Bools, paused: Bools) -> Iterator[Watch]:
-    """`view` is the hosts', and `lost` and `paused` are tick × GPU."""
+def watches(view: View, hosts: Sequence[str], gpu_hosts: Ints, lost: Bools, paused: Bools) -> Iterator[Watch]:
+    """`view` is the hosts', `gpu_hosts` gives each GPU's column in it, and `lost` and `paused` are tick × GPU."""
     held = view.hold_all("fault", view.entries.values, SIGNALS)
     if not held:
         return
-    of_hosts = Teams(np.broadcast_to(layout.hosts_of_gpus(tuple(hosts)), lost.shape), len(hosts))
+    of_hosts = Teams(np.broadcast_to(gpu_hosts, lost.shape), len(hosts))
     serviced = of_hosts.any(paused)
     if held.keys() & FACILITY.keys():
         yield _facility(view, hosts, held, serviced)

@@ -67,7 +67,7 @@ def unowned(view: View, held: Ints, answering: Bools, idle: Bools) -> Bools:
 def seat(owners: Owners, held: Ints, leaders: Ints, live: Bools, jobs: Roster[str]) -> Seats:
     """Enrols every job, so the ranks' jobs must be enrolled before."""
     groups = np.unique(leaders[leaders >= 0])
-    of_leader = np.full(held.shape[1] + 1, -1)
+    of_leader = np.full(leaders.max(initial=0) + 2, -1)
     of_leader[groups] = jobs.enrol([f"{INFERRED}{leader}" for leader in groups.tolist()])
     gpu_jobs = np.where(live, np.where(held > 0, owners.job_columns(jobs)[held], of_leader[leaders]), -1)
 

@@ -86,13 +86,13 @@ def draws(clock: Clock, estimate: Flow, meters: Meters, places: Places) -> Itera
         return np.where(own.any(known(watts)), own.total(np.nan_to_num(watts)), np.nan)
 
     nodes = teams(places.gpu_nodes, places.nodes)
-    metered = metered_watts[:, meters.of("node", places.nodes)]
+    metered = metered_watts[:, meters.of_places["node"]]
     node_watts = either(metered, total(nodes, estimate.watts))
     if budgeted:
         yield Draw("node", places.nodes, nodes, node_watts, known(metered), places.node_budget_watts)
     if places.racks:
         racks = teams(places.node_racks, places.racks)
-        fed = either(*(metered_watts[:, meters.of(kind, places.racks)] for kind in equipment.RACK_METER_KINDS))
+        fed = either(*(metered_watts[:, meters.of_places[kind]] for kind in equipment.RACK_METER_KINDS))
         all_metered = known(fed) | ~racks.any(known(node_watts) & np.isnan(metered))
         gpus = teams(places.gpu_racks, places.racks)
         watts = either(fed, total(racks, node_watts))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulewatch_analytics.engine.counted import CPU_WAIT_SHARE, all_of
-from joulewatch_analytics.engine.memory import Figures, known, ratio
+from joulewatch_analytics.engine.memory import Figures, known, or_zero, ratio
 from joulewatch_analytics.engine.teams import Teams
 from joulewatch_analytics.engine.window import WINDOW_ENTRIES
 from joulewatch_analytics.frame import Bools, Floats
@@ -41,13 +41,13 @@ class Probed:
 
 def judge(window: Figures, teams: Teams) -> Probed:
     """`window` holds each rank's means per entry, and `stepped`: whether it has ever finished a step."""
-    training = sum((np.nan_to_num(window[f"{phase}_seconds"]) for phase in TRAINING_PHASES), np.zeros(teams.jobs.shape))
+    training = sum((or_zero(window[f"{phase}_seconds"]) for phase in TRAINING_PHASES), np.zeros(teams.jobs.shape))
     stepped = (window["stepped"] > 0) & known(window["compute_seconds"])
     training = np.where(stepped, training, np.nan)
-    shares = {phase: ratio(np.nan_to_num(window[f"{phase}_seconds"]), training) for phase in TRAINING_PHASES}
-    lived = training + sum(np.nan_to_num(window[f"{phase}_seconds"]) for phase in ("startup", "compile", "evaluation"))
+    shares = {phase: ratio(or_zero(window[f"{phase}_seconds"]), training) for phase in TRAINING_PHASES}
+    lived = training + sum(or_zero(window[f"{phase}_seconds"]) for phase in ("startup", "compile", "evaluation"))
     # The probe leaves out the wait for a CPU during start-up and compilation.
-    shares["cpu"] = ratio(window["cpu_wait_seconds"], training + np.nan_to_num(window["evaluation_seconds"]))
+    shares["cpu"] = ratio(window["cpu_wait_seconds"], training + or_zero(window["evaluation_seconds"]))
     job = {name: teams.mean(values) for name, values in shares.items()}
 
     # The straggler waits least. What even the last rank of a step waits is the transfer; the rest is skew.
@@ -71,7 +71,7 @@ def judge(window: Figures, teams: Teams) -> Probed:
     worst = np.fmax.reduce(list(stalls.values()))
     # What every rank suffers comes before a smaller difference between them.
     common = np.fmax(teams.lowest(shares["input"]), teams.lowest(shares["checkpoint"]))
-    preparing = np.nan_to_num(window["startup_seconds"]) + np.nan_to_num(window["compile_seconds"])
+    preparing = or_zero(window["startup_seconds"]) + or_zero(window["compile_seconds"])
     scores = {
         # Otherwise a verdict on the first step or two would stand for all the start-up before them.
         "starting": all_of(~enough, teams.mean(preparing) > teams.mean(training)),

@@ -4,7 +4,7 @@ import numpy as np
 
 from joulewatch.probe.counts import PHASES
 from joulewatch_analytics.engine.intervals import Intervals, Samples
-from joulewatch_analytics.engine.memory import known, ratio
+from joulewatch_analytics.engine.memory import known, or_zero, ratio
 from joulewatch_analytics.frame import Floats
 
 PHASE_SECONDS = tuple(f"{phase}_seconds" for phase in PHASES)
@@ -18,7 +18,7 @@ def measure(samples: Samples, watched_since: float) -> Intervals:
     """A probe's counters start at 0, so a rank that is born while we watch loses nothing before its first sample."""
     intervals = Intervals.of(samples)
     lived = samples.given(*(f"{name}_total" for name in PHASE_SECONDS)).values()
-    age = np.where(known(samples["steps_total"]), sum(map(np.nan_to_num, lived), np.zeros(samples.times.shape)), 0)
+    age = np.where(known(samples["steps_total"]), sum(map(or_zero, lived), np.zeros(samples.times.shape)), 0)
     age_before = samples.memory.previous("rank.age", age, age > 0)
     first = np.isnan(samples.seconds) & (age <= NEWBORN_SECONDS) & (samples.times - age >= watched_since)
     born = (age > 0) & (first | (age < age_before))

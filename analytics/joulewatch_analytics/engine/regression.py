@@ -8,7 +8,7 @@ from joulewatch import wording
 from joulewatch_analytics.engine import energy
 from joulewatch_analytics.engine.alerts import Subject, Watch
 from joulewatch_analytics.engine.diagnosis import Side
-from joulewatch_analytics.engine.memory import Memory, either, known, ratio
+from joulewatch_analytics.engine.memory import Memory, either, known, or_zero, ratio
 from joulewatch_analytics.engine.step_energy import WholeSteps
 from joulewatch_analytics.frame import Bools, Floats
 
@@ -33,8 +33,8 @@ def watch(
     """`memory` is the jobs'. A step that has grown, in tokens or samples, may cost as much more."""
     zero = np.zeros(active.shape)
     sums = {
-        "joules": gpus.teams.total(np.nan_to_num(whole.gpu_joules)) if whole else zero,
-        "steps": gpus.teams.total(np.nan_to_num(whole.steps)) if whole else zero,
+        "joules": gpus.teams.total(or_zero(whole.gpu_joules)) if whole else zero,
+        "steps": gpus.teams.total(or_zero(whole.steps)) if whole else zero,
     }
     for name in ("steps", "tokens", "samples"):
         sums[f"rank_{name}"] = ranks.teams.total(energy.in_ticks(ranks.view, ranks.view.entries[name]))

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from joulewatch_analytics.engine.alerts import Alert, Episode
 from joulewatch_analytics.engine.rank_intervals import COUNTS
-from joulewatch_analytics.frame import Array, Gpu, Job, Rank
+from joulewatch_analytics.frame import Array, Gpu, Ints, Job, Rank
 
 Rows = dict[str, Array]
 
@@ -85,6 +87,7 @@ RANK_LEDGER = Table(
 # The IT power of a rack, or of a node that has a budget.
 POWER_LEDGER = Table("power_ledger", ("scope", "name"), ("seconds", "metered_seconds", "joules"), (), ("peak_watts",))
 LEDGERS = (GPU_LEDGER, RANK_LEDGER, POWER_LEDGER)
+GPU_NUMBERS = "fleet/gpu_numbers"
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,11 @@ class Checkpoint:
     jobs: tuple[str, ...] = ()
     episodes: tuple[Episode, ...] = ()
     arrays: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def gpu_numbers(self) -> Ints:
+        """For each row of the GPUs' arrays, its position in `gpus`, which also lists those that have departed."""
+        return self.arrays.get(GPU_NUMBERS, np.arange(len(self.gpus)))
 
 
 @dataclass(frozen=True)

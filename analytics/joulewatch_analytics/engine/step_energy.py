@@ -11,7 +11,7 @@ from joulewatch_analytics.engine import energy
 from joulewatch_analytics.engine.diagnosis import Side
 from joulewatch_analytics.engine.energy import Clock, Flow
 from joulewatch_analytics.engine.intervals import TICK_SECONDS, Intervals, Samples
-from joulewatch_analytics.engine.memory import Figures, either, known, ratio
+from joulewatch_analytics.engine.memory import Figures, either, known, or_zero, ratio
 from joulewatch_analytics.frame import Floats
 
 MARKS = ("step_time", "run_start", "run_steps")
@@ -40,7 +40,7 @@ def marks(samples: Samples) -> dict[str, Floats]:
     moved = (steps > 0) & (steps != before) & (age <= np.fmax(samples.seconds, TICK_SECONDS))
     # The age stands still once the process has ended.
     moved &= samples["up"] != 0
-    startup = np.nan_to_num(samples["startup_seconds_total"]).round(1)
+    startup = or_zero(samples["startup_seconds_total"]).round(1)
     first = moved & ((steps < before) | (startup != memory.previous("steps.startup", startup, moved)))
     began = moved & (samples.times - age - memory.latest("steps.began", samples.times - age, first) < SETTLING_SECONDS)
     return {
@@ -103,7 +103,7 @@ def _share_after(clock: Clock, spans: Intervals, joules: Floats, watts_before: F
     ends, seconds, joules = (
         spans.times[rows, columns],
         spans.seconds[rows, columns],
-        np.nan_to_num(joules[rows, columns]),
+        or_zero(joules[rows, columns]),
     )
     cells = np.searchsorted(view.times, ends) * view.shape[1] + columns
     elapsed = np.clip(moment.take(cells) - (ends - seconds), 0, seconds)

@@ -31,7 +31,7 @@ class Teams:
         return np.bincount(self._bins, values.ravel(), self._size + 1)[:-1].reshape(self._shape).astype(np.float64)
 
     def any(self, flags: Bools) -> Bools:
-        return self.total(flags) > 0
+        return self.total(flags) > 0 if flags.any() else np.zeros(self._shape, bool)
 
     def mean(self, values: Floats, among: Bools | bool = True) -> Floats:
         given = known(values) & among
@@ -40,9 +40,8 @@ class Teams:
         return ratio(self.total(np.where(given, values, 0)), self.total(given))
 
     def highest(self, values: Floats) -> Floats:
-        given = known(values).ravel()
         highest = np.full(self._size + 1, -np.inf)
-        np.maximum.at(highest, self._bins[given], values.ravel()[given])
+        np.maximum.at(highest, self._bins, np.fmax(values, -np.inf).ravel())
         return np.where(highest == -np.inf, np.nan, highest)[:-1].reshape(self._shape)
 
     def lowest(self, values: Floats) -> Floats:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulewatch_analytics.engine.intervals import TICK_SECONDS, Intervals, expiry_seconds
-from joulewatch_analytics.engine.memory import Figures, Memory, known, ratio, take_rows
+from joulewatch_analytics.engine.memory import Figures, Memory, accumulated, known, ratio
 from joulewatch_analytics.frame import Array, Bools, Floats, Ints
 
 FAINT_WEIGHT = 1e-9
@@ -36,10 +36,12 @@ def last_boundary(time: float) -> float:
 
 
 def gather(intervals: Intervals) -> Entries:
-    width = intervals.times.shape[1]
-    columns, rows = np.nonzero(intervals.seconds.T > 0)
-    if not len(columns):
+    width, valid = intervals.times.shape[1], intervals.seconds > 0
+    if not valid.any():
         return Entries(np.zeros((1, width), bool), np.zeros((1, width), bool), Figures((1, width)))
+    if len(valid) == 1:
+        return _one_each(intervals, valid)
+    columns, rows = np.nonzero(valid.T)
     cells = rows * width + columns
     times, seconds, gap = intervals.times.take(cells), intervals.seconds.take(cells), intervals.gap.take(cells)
     ticks = np.ceil(times / TICK_SECONDS)
@@ -76,6 +78,21 @@ def gather(intervals: Intervals) -> Entries:
     return Entries(known(figures["tick"]), spread(gap[lasts]) == 1, figures)
 
 
+def _one_each(intervals: Intervals, valid: Bools) -> Entries:
+    """What `gather` gives for a live tick, to the last bit, with nothing to add up."""
+    kept, gap = np.where(valid, 1.0, np.nan), valid & intervals.gap
+    times, seconds = intervals.times * kept, intervals.seconds * kept
+    flat = {"start": times - seconds, "end": times, "tick": np.ceil(times / TICK_SECONDS), "seconds": seconds}
+    flat |= {name: values * kept for name, values in intervals.sums.items()}
+    weights = np.where(gap, np.nan, seconds)
+    for name, values in intervals.means.items():
+        faint = intervals.faint.get(name)
+        own = weights if faint is None else np.where(faint, FAINT_WEIGHT * weights, weights)
+        flat[name] = values * own / own
+    flat |= {name: values * kept for name, values in intervals.lasts.items()}
+    return Entries(valid, gap, Figures(valid.shape, flat))
+
+
 def grid_of(all_entries: Iterable[Entries]) -> Floats:
     """The numbers of the ticks in which anything was sampled."""
     return np.unique(np.concatenate([entries["tick"][entries.valid] for entries in all_entries]))
@@ -95,26 +112,28 @@ class View:
         np.maximum.at(newest, (self.tick_rows[rows, columns], columns), rows + 1)
         self.fresh: Bools = newest > 0
         # Counted from 1, since 0 is the last entry of an earlier frame.
-        self.latest_rows: Ints = np.maximum.accumulate(newest, axis=0)
+        self.latest_rows: Ints = accumulated(np.maximum, newest)
         self._cells = self.latest_rows * memory.size + np.arange(memory.size)
+        self.entry_cells: Ints = self.tick_rows * memory.size + np.arange(memory.size)
         self.expires = self.hold("expires", entries["end"] + expiry_seconds(entries["interval_seconds"]))
         self.live: Bools = self.fresh | (self.expires >= times[:, None])
 
     def hold(self, name: str, values: Array, initial: float = np.nan) -> Array:
         """The value in each member's latest entry."""
         carried = self.memory.get(f"held.{name}", initial)
-        held = np.vstack([carried, values]).take(self._cells)
+        held = np.concatenate([carried, values.ravel()]).take(self._cells)
         carried[:] = held[-1]
         return held
 
     def hold_all(self, prefix: str, figures: Figures, names: Sequence[str] = ()) -> Figures:
         """As `hold`, for the named figures or for all. They are NaN where the member is not live."""
         held = Figures(self.shape)
+        live = np.where(self.live, 1.0, np.nan)
         for name in names or figures:
             if name in figures or f"held.{prefix}.{name}" in self.memory.arrays:
-                held[name] = np.where(self.live, self.hold(f"{prefix}.{name}", figures[name]), np.nan)
+                held[name] = self.hold(f"{prefix}.{name}", figures[name]) * live
         return held
 
     def of_entries(self, values: Array) -> Array:
         """The grid's values in the tick of each entry."""
-        return take_rows(values, self.tick_rows)
+        return np.asarray(values.take(self.entry_cells))

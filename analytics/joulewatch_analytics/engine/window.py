@@ -125,24 +125,32 @@ def _means(memory: Memory, entries: Entries, prefix: str, names: Sequence[str], 
     for name in names:
         if name in entries.values or f"{prefix}.{name}" in memory.arrays:
             history = memory.with_history(f"{prefix}.{name}", entries[name], rows, length)
-            given = known(history)
-            mean = ratio(totals(np.where(given, history, 0), np.float64), totals(given, np.int32))
+            means[name] = ratio(*totals(history))
             # A signal that has stopped coming is missing, not its old mean. Long ones have holes by their nature.
-            stopped = ~(given[length:] | given[length - 1 : -1]) & (length == WINDOW_ENTRIES)
-            means[name] = np.where(stopped, np.nan, mean)
+            if length == WINDOW_ENTRIES:
+                means[name][np.isnan(history[length:]) & np.isnan(history[length - 1 : -1])] = np.nan
     return means
 
 
-def _running_totals(starts: Ints, length: int, history: Array, dtype: type) -> Array:
-    """Of the rows after each of the `starts`, up to the entry's own."""
-    totals: Array = np.cumsum(history, axis=0, dtype=dtype)
-    return np.asarray(totals[length:] - take_rows(totals, starts))
+def _running_totals(starts: Ints, length: int, history: Array) -> tuple[Floats, Array]:
+    """The sum and the number of the known values in the rows after each of the `starts`, up to the entry's own."""
+    given = known(history)
+    sums, counts = np.cumsum(np.where(given, history, 0), 0, np.float64), np.cumsum(given, 0, np.int32)
+    return sums[length:] - take_rows(sums, starts), counts[length:] - take_rows(counts, starts)
 
 
-def _direct_totals(starts: Ints, length: int) -> Callable[[Array, type], Array]:
+def _direct_totals(starts: Ints, length: int) -> Callable[[Array], tuple[Floats, Array]]:
     """The same, and several times faster for a live tick."""
-    spans = [slice(row + 1, row + length + 1) for row in range(len(starts))]
-    inside = [np.arange(span.start, span.stop)[:, None] > own for span, own in zip(spans, starts, strict=True)]
-    return lambda history, dtype: np.array(
-        [(history[span] * own).sum(axis=0, dtype=dtype) for span, own in zip(spans, inside, strict=True)]
-    )
+    inside = [np.arange(row + 1, row + length + 1)[:, None] > own for row, own in enumerate(starts)]
+
+    def totals(history: Array) -> tuple[Floats, Array]:
+        sums, counts = np.empty(starts.shape), np.empty(starts.shape, np.uint8)
+        for row, own in enumerate(inside):
+            values = history[row + 1 : row + length + 1]
+            given = (values == values) & own
+            given.view(np.uint8).sum(axis=0, dtype=np.uint8, out=counts[row])
+            # As an integer, a NaN can be multiplied by 0.
+            (values.view(np.int32) * given).view(np.float32).sum(axis=0, dtype=np.float64, out=sums[row])
+        return sums, counts
+
+    return totals

@@ -64,6 +64,14 @@ def test_results_do_not_depend_on_how_frames_are_cut(seed, shares):
     assert report_of(BEFORE, *pieces, pue=1.2) == report_of(BEFORE, whole, pue=1.2)
 
 
+def test_a_tick_at_a_time_gives_what_the_whole_does():
+    """Live frames have one sample for each member, for which several stages have a shorter way."""
+    whole, _ = random_fleet(1)
+    untils = np.arange(START, START + 500, 10)
+    pieces = [whole.between(after, until) for after, until in zip([0, *untils], untils, strict=False)]
+    assert report_of(BEFORE, *pieces, pue=1.2) == report_of(BEFORE, whole.between(0, untils[-1]), pue=1.2)
+
+
 @given(seeds, cuts)
 def test_restarts_that_read_old_samples_again_change_nothing(seed, shares):
     whole, _ = random_fleet(seed)
