@@ -10,6 +10,7 @@ from unittest import mock
 
 import fleet
 import httpx
+import psutil
 
 from joulewatch_analytics import api
 from joulewatch_analytics.service import Service
@@ -23,20 +24,17 @@ HISTORY_SECONDS = 60
 
 
 def measure(gpus, evidence, seconds):
-    """CPU time is for each tick. `seconds` should be whole minutes, as roll-ups and the page's dearest figures are."""
+    """Times are for each tick. `seconds` should be whole minutes, as roll-ups and the page's dearest figures are."""
     before, ticks = int(MARGIN_SECONDS) + HISTORY_SECONDS + 10, seconds // 10
     start = int(time.time()) // 60 * 60 - seconds - 60
     with tempfile.TemporaryDirectory() as name, fleet.prometheus(Path(name)) as (url, server):
         fleet.fill(url, gpus, start - before, before + seconds + 30, evidence)
-        cpu_seconds, queries, memory = _apart(_serve, url, Path(name), gpus, start, ticks)
-        began = sum(server.cpu_times()[:2])
+        spent, queries, memory = _apart(_serve, url, server.pid, Path(name), gpus, start, ticks)
         baseline, samples = _apart(_fetch_and_parse, queries)
-        answering = sum(server.cpu_times()[:2]) - began
     return {
         "samples_a_scrape": samples / (seconds / fleet.SCRAPE_SECONDS) / gpus,
-        "cpu_seconds": cpu_seconds / ticks,
+        **{name: own / ticks for name, own in spent.items()},
         "baseline_seconds": baseline / ticks,
-        "prometheus_seconds": answering / ticks,
         **memory,
     }
 
@@ -47,7 +45,7 @@ def _apart(function, *args):
         return pool.apply(function, args)
 
 
-def _serve(url, folder, gpus, start, ticks):
+def _serve(url, server_pid, folder, gpus, start, ticks):
     """Its clock moves a tick at a time, so that each is read by itself however busy the machine is."""
     asked, now = [], start + LAG_SECONDS
     client = httpx.Client(event_hooks={"request": [asked.append]})
@@ -67,7 +65,7 @@ def _serve(url, folder, gpus, start, ticks):
             assert not service.problems, service.problems
             reader.get("/metrics").raise_for_status()
             asked.clear()
-            began = time.process_time()
+            began = _clocks(server_pid)
             for tick in range(ticks):
                 now += 10
                 service.poll()
@@ -75,7 +73,8 @@ def _serve(url, folder, gpus, start, ticks):
                 # Twice in three ticks, as a scrape every 15 s.
                 if tick % 3:
                     reader.get("/metrics").raise_for_status()
-            cpu_seconds, memory = time.process_time() - began, {"peak_mib": _peak_mib()}
+            spent = {name: own - began[name] for name, own in _clocks(server_pid).items()}
+            memory = {"peak_mib": _peak_mib()}
             answer = reader.get("/api/v1/report")
             memory["with_report_mib"] = _peak_mib()
     report = answer.json()
@@ -83,8 +82,16 @@ def _serve(url, folder, gpus, start, ticks):
     assert report["data_until"] > start + 10 * (ticks - 1)
     assert len({job["state"] for job in report["jobs"]}) > 3
     queries = [str(request.url) for request in asked if request.url.params.get("query", "").endswith("ms]")]
-    assert len(queries) == ticks
-    return cpu_seconds, queries, memory
+    assert len({httpx.URL(query).params["time"] for query in queries}) == ticks
+    return spent, queries, memory
+
+
+def _clocks(server_pid):
+    return {
+        "cpu_seconds": time.process_time(),
+        "prometheus_seconds": sum(psutil.Process(server_pid).cpu_times()[:2]),
+        "elapsed_seconds": time.monotonic(),
+    }
 
 
 def _peak_mib():

@@ -7,7 +7,7 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 
-from joulewatch.catalogue import gpu, job, rank
+from joulewatch.catalogue import gpu, host, job, rank
 from joulewatch_analytics.sources.reading.meaning import Series
 from joulewatch_analytics.sources.reading.reader import Reader
 
@@ -15,13 +15,17 @@ SCRAPE_SECONDS, JOB_SECONDS, JOB_GPUS = 60, 1800, 4
 
 
 class Churn:
-    """A source that reads up to `until`. One job in three is a pod, and one in four holds its GPUs idle."""
+    """A source that reads up to `until`. One job in three is a pod, and one in four holds its GPUs idle.
+
+    With `machine_seconds`, all nodes but the first are replaced that often, and that one's GPUs are.
+    """
 
     poll_seconds, problems, notes = 1, (), ()
 
-    def __init__(self, start, gpus, read_seconds):
+    def __init__(self, start, gpus, read_seconds, machine_seconds=None):
         self.until, self._gpus, self._read_seconds = start, gpus, read_seconds
         self._start, self._reader = start, Reader()
+        self._machine_seconds = machine_seconds
 
     def poll(self, cursor):
         for after in np.arange(cursor or self._start, self.until, self._read_seconds).tolist():
@@ -34,6 +38,9 @@ class Churn:
     def _series(self, number, times):
         turn = int(times[0] // JOB_SECONDS) * self._gpus // JOB_GPUS + number // JOB_GPUS
         device = {"node": f"n{number // 8}", "gpu": str(number % 8), "uuid": f"GPU-{number}"}
+        if self._machine_seconds:
+            made = int(times[0] // self._machine_seconds)
+            device |= {"uuid": f"GPU-{number}-{made}"} | ({"node": f"n{number // 8}-{made}"} if number >= 8 else {})
         held = device | {"job_id": f"team/pod-{turn}" if turn % 3 == 0 else str(turn), "user": f"user-{turn}"}
         busy = float(turn % 4 > 0)
         noise = np.random.default_rng([number, int(times[0])]).normal(0, 5, len(times))
@@ -45,6 +52,8 @@ class Churn:
             (gpu.TEMPERATURE, device | {"sensor": "core"}, np.round(35 + 30 * busy + noise / 5)),
             (job.OWNER, held, 1),
         ]
+        if self._machine_seconds and number % 8 == 0:
+            readings.append((host.POWER, {"node": device["node"], "meter": "ipmi"}, 8000))
         if busy:
             probed, age = held | {"rank": str(number % JOB_GPUS)}, times % JOB_SECONDS
             readings += [(rank.UP, probed, 1), (rank.STEPS, probed, age // 2)]

@@ -1,21 +1,21 @@
 """Raw samples from Prometheus, in pieces. Range selectors keep each sample's own timestamp."""
 
-import gc
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import httpx
 
 from joulewatch.errors import UserError
 from joulewatch_analytics.engine.ticks import last_boundary
 from joulewatch_analytics.frame import Frame
+from joulewatch_analytics.garbage import collector_paused
 from joulewatch_analytics.sources.arrivals import Arrivals
 from joulewatch_analytics.sources.exporters import ROWS_OF, kubernetes, node, serving
 from joulewatch_analytics.sources.exporters.table import INFO
 from joulewatch_analytics.sources.pue_query import PueQuery
 from joulewatch_analytics.sources.query import QueryApi, TooMuchError, TooSlowError, any_of
+from joulewatch_analytics.sources.ranges import Ranges, window
 from joulewatch_analytics.sources.reading.meaning import Series
 from joulewatch_analytics.sources.reading.reader import Ownership, Reader
 from joulewatch_analytics.sources.selector import WHOLE_FLEET, Selector
@@ -24,8 +24,8 @@ from joulewatch_analytics.sources.selector import WHOLE_FLEET, Selector
 LAG_SECONDS = 15.0
 # The longest scrape interval in common use.
 MARGIN_SECONDS = 120.0
-# A piece is sized to hold this many samples, which take about 150 MB while they are parsed.
-PIECE_SAMPLES = 1_000_000
+# A piece is sized to hold this many samples, which take about 150 MB on their way into a frame.
+PIECE_SAMPLES = 1_500_000
 # Each piece repeats every series' labels, so a shorter one saves little, unless Prometheus insists.
 PIECE_SECONDS = (20.0, 1800.0)
 LEAST_PIECE_SECONDS = 1.0
@@ -35,6 +35,8 @@ PIECES_BEFORE_DOUBLING = 50
 DOUBT_SECONDS = 20.0
 # A stretch with no data, as before retention begins, is crossed in strides of up to this.
 LONGEST_STRIDE_SECONDS = 86400.0
+# In one answer. A node_exporter gives a few series for each CPU, and so hundreds in all.
+HOSTS_AT_ONCE = 100
 
 # Most hosts and pods have no GPU, so these are asked for by name.
 _OF_HOSTS = {row.metric for row in node.HOSTS.rows if row.signal != INFO}
@@ -62,9 +64,9 @@ class Prometheus:
         self._selector, self._delay_seconds = selector, delay_seconds
         parts = {selector.strict: _OF_ALL - _BESIDE_GPUS}
         parts[selector.loose] = parts.get(selector.loose, set()) | _BESIDE_GPUS
-        self._wanted = [f"{{__name__=~{any_of(metrics)}{matchers}}}" for matchers, metrics in parts.items()]
+        self._ranges = Ranges(self._api, parts)
         self._pue = PueQuery(self._api, pue_query) if pue_query else None
-        self._read_until, self._empty = -math.inf, False
+        self._read_until = -math.inf
         self._piece_seconds, self._allowed_seconds = PIECE_SECONDS[0], math.inf
         self._allowed_pieces = 0
         self._arrivals = Arrivals(self._api, selector.strict)
@@ -105,12 +107,12 @@ class Prometheus:
 
     def _pieces(self, start: float, end: float) -> Iterator[Frame]:
         while start < end:
-            if self._empty and (bare_until := self._bare_until(start, end)) > start:
+            if self._ranges.empty and (bare_until := self._bare_until(start, end)) > start:
                 start = self._read_until = bare_until
                 yield Frame(start)
             until = min(start + min(self._piece_seconds, self._allowed_seconds), end)
             try:
-                with _collector_paused():
+                with collector_paused():
                     frame = self._piece(start, until)
             except TooMuchError:
                 if until - start <= LEAST_PIECE_SECONDS:
@@ -142,7 +144,7 @@ class Prometheus:
         while stride >= MARGIN_SECONDS:
             try:
                 bare = start + stride < end and not self._api.query(
-                    f"count(last_over_time({self._wanted[0]}[{math.ceil(stride) + 1}s]))", start + stride
+                    f"count(last_over_time({self._ranges.selectors[0]}[{math.ceil(stride) + 1}s]))", start + stride
                 )
             except TooMuchError:
                 bare = False
@@ -152,25 +154,26 @@ class Prometheus:
         return start
 
     def _piece(self, start: float, until: float) -> Frame:
-        # Prometheus 2 includes the left edge and 3 does not, so the reader is told where it is.
-        window = f"[{math.ceil((until - start) * 1000) + 1}ms]"
-        series = [one for wanted in self._wanted for one in self._api.ranges(wanted + window, until)]
-        read = self.reader.take(series)
-        loose = self._selector.loose
+        read = self.reader.take(self._ranges.read(start, until))
         if instances := self.reader.names.wanted_instances():
-            selector = f"{{__name__=~{any_of(_OF_HOSTS)},instance=~{any_of(instances)},{node.MATCHERS}{loose}}}"
-            series += (of_hosts := self._api.ranges(selector + window, until))
-            read |= self.reader.take(of_hosts)
+            expressions = [selector + window(start, until) for selector in self._of_hosts(instances)]
+            read |= self.reader.take(self._api.ranges(expressions, until))
         self._doubt()
         if pods := self.reader.new_pods(read, until):
             self.reader.take(self._about(pods, until - start + MARGIN_SECONDS, until))
-        fitting = PIECE_SAMPLES * (until - start) / max(sum(len(one.samples) for one in series), 1)
-        self._empty = not series
+        samples = sum(len(found.samples) for found in read.values())
+        self._ranges.learn((row.metric for row in read), samples / (until - start))
+        fitting = PIECE_SAMPLES * (until - start) / max(samples, 1)
         # A piece in which the data begins says little of the next.
-        fitting = min(fitting // 1, 3 * self._piece_seconds, PIECE_SECONDS[1]) if series else 0
+        fitting = 0 if self._ranges.empty else min(fitting // 1, 3 * self._piece_seconds, PIECE_SECONDS[1])
         self._piece_seconds = max(fitting, PIECE_SECONDS[0])
         frame = self.reader.frame(read, until, start)
         return self._pue.added_to(frame, start) if self._pue else frame
+
+    def _of_hosts(self, instances: Sequence[str]) -> Iterator[str]:
+        for first in range(0, len(instances), HOSTS_AT_ONCE):
+            some = any_of(instances[first : first + HOSTS_AT_ONCE])
+            yield f"{{__name__=~{any_of(_OF_HOSTS)},instance=~{some},{node.MATCHERS}{self._selector.loose}}}"
 
     def _about(self, pods: Sequence[str], seconds: float, until: float) -> list[Series]:
         namespaces, names = (any_of(set(part)) for part in zip(*(pod.split("/", 1) for pod in pods), strict=True))
@@ -184,13 +187,3 @@ class Prometheus:
         ]
         answers = (self._api.query(f"last_over_time({own}[{math.ceil(seconds)}s])", until) for own in selectors)
         return [Series(one["metric"]["__name__"], one["metric"], [one["value"]]) for own in answers for one in own]
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A piece is millions of small objects and no cycles. Searching them for cycles would cost more than the rest."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

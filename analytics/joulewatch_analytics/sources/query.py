@@ -2,8 +2,11 @@
 
 import json
 import re
+import threading
 import time
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from typing import Any
 
 import httpx
@@ -21,12 +24,16 @@ MAX_GET_CHARACTERS = 5000
 # A GPU has up to 60 series, of about 300 bytes each.
 MAX_SERIES = 2_000_000
 MAX_BYTES = 2**30
+# Prometheus answers a query on one core, and takes several times as long as reading the answer does.
+QUERIES_AT_ONCE = 4
 MAX_QUOTED_CHARACTERS = 300
 MAX_WARNINGS = 5
 # How Prometheus, Thanos, Mimir and VictoriaMetrics say that a shorter range would do.
 _TOO_MUCH = re.compile(r"too many samples|exceeded|limit \d+ violated|cannot select more than|timed out", re.I)
 _ACCESS = "--prometheus-access"
 _SPLIT = "Split the fleet between instances with --selector."
+
+Fetched = tuple[httpx.Response, bytearray]
 
 
 class TooMuchError(UserError):
@@ -40,6 +47,11 @@ class TooSlowError(UserError):
 def any_of(texts: Iterable[str]) -> str:
     """A quoted pattern that matches these and nothing else."""
     return json.dumps("|".join(map(re.escape, sorted(texts))), ensure_ascii=False)
+
+
+def check_series(server: str, count: float) -> None:
+    if count > MAX_SERIES:
+        raise UserError(f"{server} has more than {MAX_SERIES:,} series to read", _SPLIT)
 
 
 class QueryApi:
@@ -56,16 +68,26 @@ class QueryApi:
         return next((float(one["value"][1]) for one in self.query("vector(time())", None)), time.time())
 
     def query(self, expression: str, at: float | None) -> list[dict[str, Any]]:
-        return self._result(expression, at, Answer[list[Any]])
+        return self._result(self._fetch(expression, at), Answer[list[Any]])
 
-    def ranges(self, expression: str, at: float) -> list[Answered]:
-        """The samples that a range selector picks."""
-        return [one for one in self._result(expression, at, Answer[list[Answered]]) if one.samples]
+    def ranges(self, expressions: Sequence[str], at: float) -> Iterator[Answered]:
+        """The samples that range selectors pick. The next few answers are fetched while one is read."""
+        unasked, asked, count = deque(expressions), deque[Future[Fetched]](), 0
+        while unasked or asked:
+            while unasked and len(asked) < QUERIES_AT_ONCE:
+                asked.append(self._begin(unasked.popleft(), at))
+            try:
+                answer = self._result(asked.popleft().result(), Answer[list[Answered]])
+                check_series(self.name, count := count + len(answer))
+            except UserError:
+                # A retry must not pile its queries on these.
+                wait(asked)
+                raise
+            yield from (one for one in answer if one.samples)
+            answer.clear()
 
-    def _result(self, expression: str, at: float | None, kind: type[Answer[Result]]) -> Result:
-        # Without nocache, VictoriaMetrics answers for 30 s ago. The others ignore it.
-        fields = {"query": expression, "nocache": "1"} | ({} if at is None else {"time": f"{at:.3f}"})
-        response, body = self._fetch(fields)
+    def _result(self, fetched: Fetched, kind: type[Answer[Result]]) -> Result:
+        response, body = fetched
         answered = f"{self.name} answered HTTP {response.status_code}"
         if remedy := urls.refusal(response.status_code, _ACCESS):
             raise UserError(answered, remedy)
@@ -87,8 +109,23 @@ class QueryApi:
             self.warnings.add(f"{self.name} gives partial results: some of its storage does not answer.")
         return answer.data.result
 
-    def _fetch(self, fields: dict[str, str]) -> tuple[httpx.Response, bytearray]:
-        short = len(fields["query"]) <= MAX_GET_CHARACTERS
+    def _begin(self, expression: str, at: float) -> Future[Fetched]:
+        """Not in a pool, whose threads would keep the process from ending while a query is stuck."""
+        future: Future[Fetched] = Future()
+
+        def fetch() -> None:
+            try:
+                future.set_result(self._fetch(expression, at))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=fetch, name="query", daemon=True).start()
+        return future
+
+    def _fetch(self, expression: str, at: float | None) -> Fetched:
+        # Without nocache, VictoriaMetrics answers for 30 s ago. The others ignore it.
+        fields = {"query": expression, "nocache": "1"} | ({} if at is None else {"time": f"{at:.3f}"})
+        short = len(expression) <= MAX_GET_CHARACTERS
         method, params, data = ("GET", fields, None) if short else ("POST", None, fields)
         body, braces, deadline = bytearray(), 0, time.monotonic() + TIMEOUT_SECONDS
         try:
@@ -99,8 +136,7 @@ class QueryApi:
                     body += chunk
                     # Each series opens two braces. NumPy counts them many times faster than bytes.count.
                     braces += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("{")))
-                    if braces > 2 * (MAX_SERIES + 1):
-                        raise UserError(f"{self.name} has more than {MAX_SERIES:,} series to read", _SPLIT)
+                    check_series(self.name, braces / 2 - 1)
         except download.TooLargeError:
             raise TooMuchError(f"{self.name} gave an answer of more than {MAX_BYTES >> 20:,} MiB", _SPLIT) from None
         except httpx.ReadTimeout:

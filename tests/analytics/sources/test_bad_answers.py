@@ -16,7 +16,7 @@ from joulewatch.catalogue import gpu as metrics
 from joulewatch_analytics import sharing
 from joulewatch_analytics.service import Service
 from joulewatch_analytics.site import UNTOLD
-from joulewatch_analytics.sources import query, selector
+from joulewatch_analytics.sources import query, ranges, selector
 from joulewatch_analytics.sources.prometheus import Prometheus
 from joulewatch_analytics.store import open_store
 from joulewatch_simulator.hardware import Machine
@@ -169,6 +169,25 @@ def test_two_instances_that_split_the_fleet_give_the_totals_of_one(backends, tru
     energy = {name: sum(part["energy"][name] for part in parts) for name in ("gpu_joules", "it_joules")}
     lists = {name: [one for part in parts for one in part[name]] for name in ("jobs", "alerts")}
     assert_same({"energy": energy | {"coverage": parts[0]["energy"]["coverage"]}, **lists}, truth)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_large_fleet_is_read_a_metric_at_a_time_with_the_same_results(backends, truth, kind, monkeypatch):
+    monkeypatch.setattr(ranges, "ANSWER_SAMPLES", 100)
+    with watching(backends[kind]) as watch:
+        # One query of many fails, and nothing of its piece may count.
+        watch.spoil = lambda expression, _: f'="{metrics.POWER.name}",copy="whole"}}[' in expression and (500, "")
+        assert warned(watch.at(100), "HTTP 500")
+        assert_same(watch.totals(), truth)
+    (throttling, *_) = (own for own in watch.queries if own.startswith(f'{{__name__="{metrics.THROTTLE_SECONDS.name}"'))
+    assert 'reason=~"hw_power_brake|hw_thermal|sw_thermal"' in throttling
+
+
+def test_the_limit_on_series_is_on_all_metrics_together(watch, monkeypatch):
+    monkeypatch.setattr(ranges, "ANSWER_SAMPLES", 100)
+    watch.at(40)
+    monkeypatch.setattr(query, "MAX_SERIES", 200)
+    assert warned(watch.at(70), "more than 200 series")
 
 
 def trickle(*_):

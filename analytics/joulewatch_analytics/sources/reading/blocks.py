@@ -1,6 +1,6 @@
 """One block of the frame, read after read."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from joulewatch_analytics.frame import Block, Floats, Readings
 from joulewatch_analytics.signals import OWNER, RANGES
-from joulewatch_analytics.sources.reading.meaning import OWN, Found, Meaning, Read, Track
+from joulewatch_analytics.sources.reading.found import Read
+from joulewatch_analytics.sources.reading.meaning import OWN, Meaning, Track
 from joulewatch_analytics.sources.reading.merging import Origins, merge
 from joulewatch_analytics.sources.reading.repeats import repeats
 from joulewatch_analytics.sources.reading.samples import Samples, joined
@@ -31,10 +32,9 @@ class BlockReader(Generic[Member]):
         self._sums: dict[str, Sum] = {}
         self._origins = Origins()
 
-    def register(self, *all_found: Found) -> None:
+    def register(self, meanings: Iterable[Meaning]) -> None:
         """The last that is said of a track counts."""
-        for found in all_found:
-            self._tracks |= {meaning.track_id: meaning for meaning, _ in found}
+        self._tracks |= {meaning.track_id: meaning for meaning in meanings}
         self.columns = {track_id: column for column, track_id in enumerate(self._tracks)}
 
     def readings(self, read: Read, after: float) -> dict[str, Readings]:
@@ -45,7 +45,7 @@ class BlockReader(Generic[Member]):
             if row.signal in RANGES:
                 samples = Samples(found, self.columns, after)
                 if row.summed:
-                    parts = samples.spread([meaning.series_id for meaning, _ in found])
+                    parts = samples.spread([meaning.series_id for meaning in found.meanings])
                     summed.setdefault(row.signal, []).append((samples.readings(row), parts))
                 else:
                     plain.setdefault(row.signal, []).append(samples.readings(row))

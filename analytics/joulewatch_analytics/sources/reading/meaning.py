@@ -12,7 +12,7 @@ from joulewatch_analytics.sources.answers import Answered
 from joulewatch_analytics.sources.exporters import EXPORTERS, ROWS_OF
 from joulewatch_analytics.sources.exporters.labels import NODE_LABELS, address, first
 from joulewatch_analytics.sources.exporters.own import METERS
-from joulewatch_analytics.sources.exporters.table import SHARE, Exporter, Labels, Member, Row, Tenant
+from joulewatch_analytics.sources.exporters.table import INFO, SHARE, Exporter, Labels, Member, Row, Tenant
 
 # They tell one scrape of a node from another. Thanos, the Prometheus operator and Mimir each name replicas their way.
 TARGET_LABELS = ("instance", "job", "prometheus", "replica", "prometheus_replica", "__replica__")
@@ -20,6 +20,7 @@ PRECEDENCE = list(dict.fromkeys(exporter.name for exporter in EXPORTERS))
 OWN = 0
 # One read may see only the nodes that were scraped within it. This many see them all.
 REMEMBERED_READS = 64
+_NO_LABELS: Labels = {}
 
 
 class Series(NamedTuple):
@@ -51,7 +52,10 @@ class Track(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    """The ids are hashes, which arrays can hold. Tracks of one `origin` see the same counters."""
+    """The ids are hashes, which arrays can hold. Tracks of one `origin` see the same counters.
+
+    `labels` are empty, unless they say more than the track does.
+    """
 
     row: Row
     track: Track
@@ -59,10 +63,7 @@ class Meaning(NamedTuple):
     origin: int
     series_id: int
     tenant: Tenant | None
-
-
-Found = list[tuple[Meaning, Series | Answered]]
-Read = dict[Row, Found]
+    labels: Labels
 
 
 def label_name(text: str) -> str:
@@ -81,8 +82,8 @@ class Meanings:
         # So that a track's series share one object.
         self._track = cache(_track)
 
-    def of(self, all_series: Iterable[Series | Answered]) -> Read:
-        read: Read = defaultdict(list)
+    def of(self, all_series: Iterable[Series | Answered]) -> dict[Row, list[tuple[Meaning, Series | Answered]]]:
+        read = defaultdict(list)
         known = self._known
         for series in all_series:
             key = series.key
@@ -91,11 +92,13 @@ class Meanings:
                 meanings = known[key] = self._older.pop(key, ()) or tuple(self._meanings(series, key))
             for meaning in meanings:
                 read[meaning.row].append((meaning, series))
+        return read
+
+    def end_read(self) -> None:
         self._reads += 1
         if self._reads % REMEMBERED_READS == 0:
-            self._known, self._older = {}, known
+            self._known, self._older = {}, self._known
             self._track.cache_clear()
-        return dict(read)
 
     def _meanings(self, series: Series | Answered, series_id: int) -> Iterator[Meaning]:
         labels = series.labels
@@ -105,11 +108,13 @@ class Meanings:
                 if tenant or row.signal not in (OWNER, SHARE):
                     target = tuple(labels.get(name, "") for name in TARGET_LABELS)
                     aliases = first(labels, *NODE_LABELS), address(labels)
+                    telling = row.stamped or (row.signal == INFO and not isinstance(member, Gpu))
                     yield Meaning(
                         row,
                         *self._track(exporter.name, labels.get("meter"), target, member, aliases),
                         series_id,
                         tenant,
+                        labels if telling else _NO_LABELS,
                     )
 
     def _tenant(self, exporter: Exporter, labels: Labels) -> Tenant | None:

@@ -1,11 +1,14 @@
 """One name for each GPU and node, whatever each exporter calls it."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from joulewatch_analytics.engine.fleet import DEPARTED_SECONDS
 from joulewatch_analytics.frame import Gpu
-from joulewatch_analytics.sources.reading.meaning import OWN, PRECEDENCE, Found, Track
+from joulewatch_analytics.sources.reading.found import Found
+from joulewatch_analytics.sources.reading.meaning import OWN, PRECEDENCE, Track
 
 
 def short(node: str) -> str:
@@ -22,6 +25,8 @@ class Names:
         self._nodes: dict[str, set[str]] = {}
         self._of_instances: dict[str, set[str]] = {}
         self._tracks: dict[int, Track] = {}
+        self._recent: dict[int, Track] = {}
+        self._swept = math.inf
 
     @property
     def exporters(self) -> list[str]:
@@ -29,15 +34,30 @@ class Names:
         return [PRECEDENCE[place] for place in sorted(self._exporters)]
 
     def learn_gpus(self, tracks: dict[int, Track], infos: Found, indices: Found) -> None:
-        described = {(one.track.precedence, _gpu(one.track).identity): _gpu(one.track) for one, _ in infos}
-        for meaning, series in indices:
+        described = {(one.track.precedence, _gpu(one.track).identity): _gpu(one.track) for one in infos.meanings}
+        for meaning, samples in indices.each():
             key = meaning.track.precedence, _gpu(meaning.track).identity
             gpu = described.get(key) or self._described.get(key) or _gpu(meaning.track)
-            if (index := float(series.samples[-1][1])) >= 0:
+            if (index := float(samples[-1, 1])) >= 0:
                 described[key] = replace(gpu, index=f"{index:g}")
         if not described.items() <= self._described.items():
             self._described |= described
             self._tracks = {}
+        self._recent |= tracks
+        self._learn(tracks)
+
+    def forget_departed(self, now: float) -> None:
+        """Now and then, it keeps only what it has met since the last time."""
+        self._swept = min(self._swept, now)
+        if now - self._swept > DEPARTED_SECONDS and self._recent:
+            tracks, self._recent, self._swept = self._recent, {}, now
+            met = {(track.precedence, _gpu(track).identity) for track in tracks.values()}
+            self._described = {key: gpu for key, gpu in self._described.items() if key in met}
+            self._best, self._own_nodes, self._nodes, self._tracks = {}, set(), {}, {}
+            self._learn(tracks)
+            self._of_instances = {key: names for key, names in self._of_instances.items() if self.node(*sorted(names))}
+
+    def _learn(self, tracks: dict[int, Track]) -> None:
         new = [track for track_id, track in tracks.items() if self._tracks.get(track_id) is not track]
         self._tracks |= tracks
         for track in new:
@@ -53,9 +73,9 @@ class Names:
                 self._nodes.setdefault(name, set()).add(node)
 
     def learn_hosts(self, infos: Found) -> None:
-        for meaning, series in infos:
+        for meaning in infos.meanings:
             names = self._of_instances.setdefault(meaning.track.target[0], set())
-            names.update((str(meaning.track.member), series.labels.get("nodename", ""), *meaning.track.aliases))
+            names.update((str(meaning.track.member), meaning.labels.get("nodename", ""), *meaning.track.aliases))
 
     def gpu(self, track: Track) -> Gpu | None:
         gpu = self._as_best(track)

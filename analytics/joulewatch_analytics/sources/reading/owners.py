@@ -10,7 +10,7 @@ import numpy as np
 from joulewatch_analytics import sharing
 from joulewatch_analytics.frame import Readings
 from joulewatch_analytics.sources.exporters.table import SHARE
-from joulewatch_analytics.sources.reading.meaning import Found
+from joulewatch_analytics.sources.reading.found import Found
 from joulewatch_analytics.sources.reading.samples import Samples
 
 
@@ -26,7 +26,7 @@ def owners(found: Found, samples: Samples, job_of: Callable[[str], str], partiti
     """`partitioned` holds the ids of tracks that have MIG instances."""
     numbers: dict[_Claim, int] = {}
     of_series, fixed = [], []
-    for meaning, _ in found:
+    for meaning in found.meanings:
         if tenant := meaning.tenant:
             split = bool(tenant.instance) or meaning.track_id in partitioned
             claim = _Claim(job_of(tenant.job_id), tenant.instance or tenant.job_id, split)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from joulewatch_analytics.sources.exporters import EXPORTERS
 from joulewatch_analytics.sources.exporters.own import CGROUP
 from joulewatch_analytics.sources.exporters.table import INDEX, INFO, MEMORY_USED, PARTITIONED, SHARE, Resource, Row
 from joulewatch_analytics.sources.reading.blocks import BlockReader
-from joulewatch_analytics.sources.reading.meaning import OWN, Found, Meanings, Read, Series, Track
+from joulewatch_analytics.sources.reading.found import Found, Read, gather
+from joulewatch_analytics.sources.reading.meaning import OWN, Meaning, Meanings, Series, Track
 from joulewatch_analytics.sources.reading.names import Names
 from joulewatch_analytics.sources.reading.owners import owners
 from joulewatch_analytics.sources.reading.samples import Samples
@@ -60,9 +62,10 @@ class Reader:
 
     def take(self, all_series: Iterable[Series | Answered]) -> Read:
         """Learns the names in them."""
-        read = self._meanings.of(all_series)
+        read = gather(all_series, self._meanings)
+        self._meanings.end_read()
         of_gpus = _of(read, Gpu)
-        tracks = {meaning.track_id: meaning.track for found in of_gpus.values() for meaning, _ in found}
+        tracks = {meaning.track_id: meaning.track for meaning in _meanings(of_gpus)}
         self.names.learn_gpus(tracks, _rows(of_gpus, INFO), _rows(of_gpus, INDEX))
         self.names.learn_hosts(_rows(_of(read, str), INFO))
         self._workloads.learn(_rows(_of(read, Resource), INFO))
@@ -70,13 +73,13 @@ class Reader:
 
     def new_pods(self, read: Read, until: float) -> list[str]:
         """As NAMESPACE/POD. kube-state-metrics may know more of them."""
-        job_ids = {tenant.job_id for meaning, _ in _rows(read, OWNER) if (tenant := meaning.tenant)}
-        job_ids |= {_rank(meaning.track).job_id for found in _of(read, Rank).values() for meaning, _ in found}
+        job_ids = {tenant.job_id for meaning in _rows(read, OWNER).meanings if (tenant := meaning.tenant)}
+        job_ids |= {_rank(meaning.track).job_id for meaning in _meanings(_of(read, Rank))}
         return self._workloads.meet(job_ids, until)
 
     def frame(self, read: Read, until: float, after: float = -np.inf) -> Frame:
         of_gpus, of_ranks, of_hosts = _of(read, Gpu), _of(read, Rank), _of(read, str)
-        if paused := _paused(_rows(of_gpus, "up", INFO), _rows(of_hosts, "maintenance")):
+        if (paused := _paused(of_gpus, _rows(of_hosts, "maintenance"))).meanings:
             of_gpus[_PAUSED] = paused
         gpus, jobs = self._read_gpus(of_gpus, after)
         if self._ownership.allocations:
@@ -84,8 +87,8 @@ class Reader:
         gpus, served = self._place_servers(gpus, of_gpus, of_ranks, until)
 
         # A rank can name its GPU only once it has used it.
-        on_gpus = [one for one in _rows(of_ranks, "up", "steps_total") if _rank(one[0].track).gpu]
-        self._ranks.register(*of_ranks.values(), on_gpus)
+        on_gpus = [one for one in _rows(of_ranks, "up", "steps_total").meanings if _rank(one.track).gpu]
+        self._ranks.register(chain(_meanings(of_ranks), on_gpus))
         named: dict[tuple[str, str, str], Rank] = {}
 
         def rank_of(track: Track) -> Rank | None:
@@ -94,14 +97,15 @@ class Reader:
 
         ranks = self._ranks.block(self._ranks.readings(of_ranks, after), rank_of)
         of_hosts = {row: found for row, found in of_hosts.items() if row.signal not in (INFO, "maintenance")}
-        self._hosts.register(*of_hosts.values())
+        self._hosts.register(_meanings(of_hosts))
         hosts = self._hosts.block(self._hosts.readings(of_hosts, after), self.names.host)
+        self.names.forget_departed(until)
         return Frame(until, gpus, ranks, hosts, (*served, *jobs.values()))
 
     def _read_gpus(self, read: Read, after: float) -> tuple[Block[Gpu], dict[str, Job]]:
-        self._gpus.register(*read.values())
+        self._gpus.register(_meanings(read))
         readings, claims = self._gpus.readings(read, after), _rows(read, OWNER, SHARE)
-        tenants = {meaning.tenant: meaning.track for meaning, _ in _rows(read, OWNER) if meaning.tenant}
+        tenants = {meaning.tenant: meaning.track for meaning in _rows(read, OWNER).meanings if meaning.tenant}
         jobs = {}
         for tenant, track in tenants.items():
             if tenant.group:
@@ -111,8 +115,8 @@ class Reader:
                 jobs[job_id] = Job(job_id, tenant.user, tenant.account, tenant.namespace)
             if tenant.namespace and (gpu := self.names.gpu(track)):
                 self._workloads.settle(tenant.job_id, gpu.node)
-        if claims and len((samples := Samples(claims, self._gpus.columns, after)).times):
-            partitioned = {meaning.track_id for meaning, _ in _rows(read, PARTITIONED)}
+        if claims.meanings and len((samples := Samples(claims, self._gpus.columns, after)).times):
+            partitioned = {meaning.track_id for meaning in _rows(read, PARTITIONED).meanings}
             readings[OWNER] = owners(claims, samples, self._workloads.job_of, partitioned)
         return self._gpus.block(readings, self.names.gpu), jobs
 
@@ -120,15 +124,15 @@ class Reader:
         self, gpus: Block[Gpu], of_gpus: Read, of_ranks: Read, until: float
     ) -> tuple[Block[Gpu], list[Job]]:
         for found in of_ranks.values():
-            for meaning, series in found if found[0][0].track.precedence != OWN else ():
+            for meaning, samples in found.each() if found.meanings[0].track.precedence != OWN else ():
                 server = self._server(meaning.track)
                 if server and not self._workloads.holds_gpus(_rank(meaning.track).job_id):
-                    self._servers.meet(server, float(series.samples[0][0]), float(series.samples[-1][0]))
+                    self._servers.meet(server, float(samples[0, 0]), float(samples[-1, 0]))
         if not self._servers:
             return gpus, []
         memory_bytes = {
-            gpu: max(float(value) for _, value in series.samples) * meaning.row.scale
-            for meaning, series in _rows(of_gpus, MEMORY_USED)
+            gpu: max(samples[:, 1].tolist()) * meaning.row.scale
+            for meaning, samples in _rows(of_gpus, MEMORY_USED).each()
             if (gpu := self.names.gpu(meaning.track))
         }
         return self._servers.place(gpus, memory_bytes, until)
@@ -154,13 +158,18 @@ class Reader:
 
 def _of(read: Read, kind: type) -> Read:
     rows = sorted(
-        (row for row, found in read.items() if isinstance(found[0][0].track.member, kind)), key=_PLACES.__getitem__
+        (row for row, found in read.items() if isinstance(found.meanings[0].track.member, kind)),
+        key=_PLACES.__getitem__,
     )
     return {row: read[row] for row in rows}
 
 
 def _rows(read: Read, *signals: str) -> Found:
-    return [one for row, found in read.items() if row.signal in signals for one in found]
+    return Found.joined([found for row, found in read.items() if row.signal in signals])
+
+
+def _meanings(read: Read) -> Iterable[Meaning]:
+    return chain.from_iterable(found.meanings for found in read.values())
 
 
 def _rank(track: Track) -> Rank:
@@ -168,15 +177,15 @@ def _rank(track: Track) -> Rank:
     return track.member
 
 
-def _paused(gpus: Found, pauses: Found) -> Found:
+def _paused(of_gpus: Read, pauses: Found) -> Found:
     """A node's maintenance, as a signal of each of its GPUs. Those that are let go give only their info."""
-    of_nodes = {
-        (meaning.track.target, meaning.track.member): series
-        for meaning, series in pauses
-        if any(float(value) for _, value in series.samples)
-    }
-    return [
-        (meaning, series)
-        for meaning, _ in (gpus if of_nodes else ())
-        if isinstance(gpu := meaning.track.member, Gpu) and (series := of_nodes.get((meaning.track.target, gpu.node)))
-    ]
+    each = pauses.each() if pauses.samples[:, 1].any() else ()
+    of_nodes = {(one.track.target, one.track.member): samples for one, samples in each if samples[:, 1].any()}
+    return Found.joined(
+        [
+            Found([meaning], np.array([len(samples)]), samples)
+            for meaning in (_rows(of_gpus, "up", INFO).meanings if of_nodes else ())
+            if isinstance(gpu := meaning.track.member, Gpu)
+            and (samples := of_nodes.get((meaning.track.target, gpu.node))) is not None
+        ]
+    )

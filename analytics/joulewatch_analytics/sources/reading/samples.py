@@ -1,13 +1,12 @@
 """The samples of many series as flat arrays."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
 from joulewatch_analytics.frame import Array, Bools, Floats, Readings
 from joulewatch_analytics.sources.exporters.table import Row
-from joulewatch_analytics.sources.reading.meaning import Found
+from joulewatch_analytics.sources.reading.found import Found
 from joulewatch_analytics.xids import STAMP
 
 # DCGM's "no value", for 32-bit, floating and 64-bit fields. Scaled to base units, some would look like readings.
@@ -18,14 +17,12 @@ class Samples:
     """Those later than `after`, as they were given. `columns` gives the column of each track id."""
 
     def __init__(self, found: Found, columns: dict[int, int], after: float) -> None:
-        self._found = found
-        lists = [series.samples for _, series in found]
-        flat = np.fromiter(map(float, chain.from_iterable(chain.from_iterable(lists))), float)
+        self._meanings, (times, values) = found.meanings, found.samples.T
         # VictoriaMetrics gives the mark that ends a series as a NaN.
-        later: Bools = (flat[::2] > after) & ~np.isnan(flat[1::2])
-        self._series = np.repeat(np.arange(len(lists)), list(map(len, lists)))[later]
-        self.columns = self.spread([columns[meaning.track_id] for meaning, _ in found])
-        self.times, self.values = flat[::2][later], flat[1::2][later]
+        later: Bools = (times > after) & ~np.isnan(values)
+        self._series = np.repeat(np.arange(len(found.counts)), found.counts)[later]
+        self.columns = self.spread([columns[meaning.track_id] for meaning in found.meanings])
+        self.times, self.values = times[later], values[later]
 
     def spread(self, per_series: Sequence[float]) -> Array:
         return np.array(per_series)[self._series]
@@ -34,7 +31,7 @@ class Samples:
         values = _converted(self.values, row)
         if not row.stamped:
             return Readings(self.columns, self.times, values)
-        values = np.floor(values) * STAMP + self.spread([int(one.labels[row.stamped]) for _, one in self._found])
+        values = np.floor(values) * STAMP + self.spread([int(one.labels[row.stamped]) for one in self._meanings])
         # Of one scrape's readings, the last counts.
         order = np.argsort(values)
         return Readings(self.columns[order], self.times[order], values[order])

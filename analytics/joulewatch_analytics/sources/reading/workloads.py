@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from joulewatch_analytics.sources.exporters.labels import first
 from joulewatch_analytics.sources.exporters.table import Resource
-from joulewatch_analytics.sources.reading.meaning import Found, label_name
+from joulewatch_analytics.sources.reading.found import Found
+from joulewatch_analytics.sources.reading.meaning import label_name
 from joulewatch_analytics.sources.reading.sums import FORGET_SECONDS
 
 # What these make runs apart, on each node or at each time.
@@ -33,15 +34,15 @@ class Workloads:
         return new
 
     def learn(self, infos: Found) -> None:
-        for meaning, series in infos:
-            resource, labels = meaning.track.member, series.labels
+        for meaning in infos.meanings:
+            resource, labels = meaning.track.member, meaning.labels
             assert isinstance(resource, Resource)
             kind, name = first(labels, "owner_kind", "created_by_kind"), first(labels, "owner_name", "created_by_name")
             if kind not in NOT_JOBS and labels.get("owner_is_controller") != "false":
                 self._makers[resource] = Resource(kind, f"{resource.id.partition('/')[0]}/{name}")
             if labels.get(self._label):
                 self.group(resource.id, labels[self._label])
-            if series.name == "kube_pod_info" and (node := first(labels, "exported_node", "node")):
+            if meaning.row.metric == "kube_pod_info" and (node := first(labels, "exported_node", "node")):
                 self._nodes[resource.id] = node
 
     def group(self, job_id: str, name: str) -> None:
