@@ -22,6 +22,9 @@ import numpy as np
 from joulewatch_analytics.engine.results import Rows, Table
 from joulewatch_analytics.frame import Array, Bools, Ints
 
+# Up to this share of a block's entries, picking their bytes is cheaper than putting all numbers together first.
+FEW_SHARE = 0.1
+
 
 def encode(rows: Rows, table: Table, rounded: Collection[str] = ()) -> tuple[str, bytes]:
     """The layout and the data. The `rounded` columns keep 7 digits, and all others are exact."""
@@ -86,13 +89,22 @@ class Packed:
 
     def _numbers(self, dtype: str, places: list[int], chosen: Ints | None) -> Array:
         planes = np.frombuffer(zlib.decompress(self._data[places[0] : places[1]]), np.uint8).reshape(-1, self._entries)
-        return (planes if chosen is None else planes[:, chosen]).T.copy().view(dtype).ravel()
+        if chosen is not None and len(chosen) < FEW_SHARE * self._entries:
+            return planes[:, chosen].T.copy().view(dtype).ravel()
+        # Several times as fast as copying the transpose.
+        numbers: Array = np.stack(list(planes), axis=1).view(dtype).ravel()
+        return numbers if chosen is None else numbers[chosen]
 
 
 def numbered(texts: Array) -> tuple[Ints, list[object]]:
     """Each text's position in the list of the distinct ones."""
     positions: defaultdict[object, int] = defaultdict(count().__next__)
-    return np.fromiter(map(positions.__getitem__, texts.tolist()), np.int64, len(texts)), list(positions)
+    # Neighbours mostly have the same job and state, and comparing them is far cheaper than looking each one up.
+    differs = np.ones(len(texts), bool)
+    differs[1:] = texts[1:] != texts[:-1]
+    firsts = np.flatnonzero(differs)
+    codes = np.fromiter(map(positions.__getitem__, texts[firsts].tolist()), np.int64, len(firsts))
+    return codes.repeat(np.diff(firsts, append=len(texts))), list(positions)
 
 
 def _planes(values: Array, dtype: str) -> bytes:

@@ -55,6 +55,8 @@ def spread(rows: Rows, table: Table, step_seconds: float) -> Rows:
     """An entry for each step that one touches. Its `time` is the step's beginning, a multiple of `step_seconds`."""
     last = np.ceil(rows["end"] / step_seconds) - 1
     counts = np.maximum(last - rows["start"] // step_seconds + 1, 1).astype(np.int64)
+    if (counts == 1).all():
+        return rows | {"time": last * step_seconds}
     source = np.repeat(np.arange(len(counts)), counts)
     times = (last[source] - (np.cumsum(counts)[source] - 1 - np.arange(len(source)))) * step_seconds
     return cut(picked(rows, source), table, times, times + step_seconds) | {"time": times}
@@ -114,6 +116,8 @@ def _groups(keys: Iterable[Array], entries: int) -> tuple[Ints, int]:
     group, groups = np.zeros(entries, np.int64), 1
     for key in keys:
         codes, distinct = _ranked(key)
+        if distinct == 1:
+            continue
         if groups * distinct >= 2**62:
             group, groups = _ranked(group)
         group, groups = group * distinct + codes, groups * distinct
@@ -128,5 +132,9 @@ def _ranked(key: Array) -> tuple[Ints, int]:
         offsets = key - key.min()
         places = np.cumsum(np.bincount(offsets) > 0)
         return places[offsets] - 1, int(places[-1])
+    if key.dtype.kind == "f":
+        # Times of steps, of which there are few.
+        distinct = np.unique(key)
+        return distinct.searchsorted(key), len(distinct)
     distinct, codes = np.unique(key, return_inverse=True)
     return codes, len(distinct)

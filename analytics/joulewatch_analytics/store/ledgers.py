@@ -142,7 +142,7 @@ class Ledgers:
         start: float | None = self._db.execute(query, (table.name,)).fetchone()[0]
         return start
 
-    def last(self, table: Table) -> Rows | None:
+    def last(self, table: Table, columns: Sequence[str]) -> Rows | None:
         """The entry that ends last, from the finest level that has it."""
         query = (
             "SELECT last_end, -resolution, id FROM blocks INDEXED BY blocks_by_end"
@@ -153,7 +153,7 @@ class Ledgers:
             return None
         block = self._block(table, max(found)[2])
         chosen = block.column("end").argmax(0, keepdims=True)
-        return {name: block.column(name, chosen) for name in table.columns}
+        return {name: block.column(name, chosen) for name in columns}
 
     def insert(self, table: Table, resolution: int, rows: Rows) -> None:
         def packed(own: Rows) -> tuple[int, str, bytes]:

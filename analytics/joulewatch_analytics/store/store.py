@@ -16,7 +16,7 @@ from joulewatch_analytics.engine.alerts import Alert
 from joulewatch_analytics.engine.memory import ratio
 from joulewatch_analytics.engine.results import GPU_LEDGER, LEDGERS, RANK_LEDGER, Checkpoint, Results, Rows, Table
 from joulewatch_analytics.engine.rules import RULE_NAMES
-from joulewatch_analytics.frame import Gpu, Job
+from joulewatch_analytics.frame import Array, Gpu, Job
 from joulewatch_analytics.store import checkpoints, combining, database, records
 from joulewatch_analytics.store.ledgers import Ledgers, Selection, Where
 from joulewatch_analytics.store.levels import DAY, HOUR, KEPT_SECONDS
@@ -140,9 +140,10 @@ class Store:
             return (min(start for start in starts if start is not None), newest["end"]) if newest else None
 
     def newest(self) -> Row | None:
+        """The `end` and the `interval_seconds` of the entry that ends last."""
         with self._lock:
-            lasts = [as_rows(last)[0] for last in map(self._seen().last, (GPU_LEDGER, RANK_LEDGER)) if last]
-        return max(lasts, key=lambda row: row["end"], default=None)
+            lasts = [self._seen().last(table, ("end", "interval_seconds")) for table in (GPU_LEDGER, RANK_LEDGER)]
+        return max((as_rows(last)[0] for last in lasts if last), key=lambda row: row["end"], default=None)
 
     def resolution_seconds(self, start: float, end: float) -> int:
         """The finest at which the whole period is kept."""
@@ -278,8 +279,12 @@ def open_store(data_dir: Path | None = None) -> Iterator[Store]:
 
 def as_rows(columns: Rows) -> list[Row]:
     """What is unknown becomes None."""
-    lists = [
-        (np.where(np.isnan(own), np.array(None), own) if own.dtype.kind == "f" else own).tolist()
-        for own in columns.values()
-    ]
-    return [dict(zip(columns, values, strict=True)) for values in zip(*lists, strict=True)]
+    names = tuple(columns)
+    return [dict(zip(names, values, strict=True)) for values in zip(*map(_listed, columns.values()), strict=True)]
+
+
+def _listed(values: Array) -> list[Any]:
+    if values.dtype.kind == "f" and (unknown := np.isnan(values)).any():
+        values = np.full(len(values), None) if unknown.all() else np.where(unknown, np.array(None), values)
+    found: list[Any] = values.tolist()
+    return found
