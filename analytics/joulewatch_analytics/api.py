@@ -46,7 +46,7 @@ def create_app(service: Service) -> FastAPI:
     @app.get("/api/v1/headroom")
     def headroom() -> Response:
         now = time.time()
-        recent = service.report(now - RECENT_SECONDS, now)
+        recent = service.draft(now - RECENT_SECONDS, now, explained=()).whole()
         about = {name: recent[name] for name in ("data_until", "stale", "simulated")}
         return JSONResponse(about | {"nodes": thermal.nodes_by_headroom(recent)})
 

@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from joulewatch_analytics.alerting.notices import Board, Notice
 from joulewatch_analytics.alerting.policy import Policy
 from joulewatch_analytics.engine.pipeline import Engine
 from joulewatch_analytics.frame import Frame
-from joulewatch_analytics.report.build import Report, build_report
+from joulewatch_analytics.report.build import Draft, Report
 from joulewatch_analytics.site import Site
 from joulewatch_analytics.sources import LiveSource
 from joulewatch_analytics.store import Store, database
@@ -75,10 +75,16 @@ class Service:
         return self._board.notices if self.caught_up else None
 
     def report(self, start: float, end: float, repriced: Site | None = None) -> Report:
+        return self.draft(start, end, repriced).whole()
+
+    def draft(
+        self, start: float, end: float, repriced: Site | None = None, explained: Collection[str] | None = None
+    ) -> Draft:
         now = time.time()
         # One at a time, since each may take all the memory that there is to spare.
         with self._reporting:
-            report = build_report(self.store, start, end, repriced or self.site, now - self._extra_delay_seconds)
+            draft = Draft(self.store, start, end, repriced or self.site, now - self._extra_delay_seconds, explained)
+        report, gpus = draft.head, draft.gpus
         notes = list(self.problems)
         if not self.caught_up and not notes and self._cursor is not None:
             notes.append(f"Reading history, which has reached {wording.moment(self._cursor)}.")
@@ -88,15 +94,16 @@ class Service:
             )
         elif report["data_until"] is None and not notes:
             notes.append(NO_GPUS)
-        elif now - end < 1 and (silent := [gpu for gpu in report["gpus"] if gpu["current_state"] is None]):
-            notes.append(f"No recent samples from {wording.gpu_names([(g['node'], g['gpu']) for g in silent])}.")
+        elif now - end < 1 and (silent := ~gpus["current_state"].astype(bool)).any():
+            places = list(zip(gpus["node"][silent], gpus["gpu"][silent], strict=True))
+            notes.append(f"No recent samples from {wording.gpu_names(places)}.")
         # A source that fails makes the data stale at once, before its last sample has aged.
         report["stale"] |= self._failing
         if self._writer and (unsent := self._writer.problem):
             notes.append(unsent)
         notes += [said for caution in self.cautions if (said := caution())]
         report["warnings"][:0] = notes + self._notes
-        return report
+        return draft
 
     def poll(self) -> None:
         try:

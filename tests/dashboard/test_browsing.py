@@ -283,7 +283,7 @@ def test_a_proxy_may_also_strip_the_prefix(url):
 
 
 def test_the_file_for_a_colleague_draws_its_plots_with_no_server(page, service, period, tmp_path):
-    shown = views.digest(views.Period(service.store, service.site, service.report(period["from"], period["to"])))
+    shown = views.digest(views.Period(service.draft(period["from"], period["to"])))
     file = tmp_path / "report.html"
     file.write_text(standalone.document(shown))
     asked = []

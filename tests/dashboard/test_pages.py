@@ -34,7 +34,7 @@ def shown(*frames, pue=None):
     with open_store() as store:
         replay(frames, store, coarsening=True)
         report = build_report(store, *store.span(), Site(pue))
-        period, found = views.Period(store, Site(pue), report), {}
+        period, found = views.Period.of(store, Site(pue), report), {}
         gpu, job = ([*report[part], {}][0] for part in ("gpus", "jobs"))
         query = {"node": gpu.get("node", ""), "gpu": gpu.get("gpu", "")} | dict.fromkeys(
             ("id", "a", "b"), job.get("id", "")

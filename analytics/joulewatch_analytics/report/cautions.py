@@ -50,11 +50,18 @@ def about_energy(gpus: Sequence[Gpu], groups: Groups, rows: Rows) -> Iterator[st
         yield f"The totals leave out {share:.0%} of the GPU time, which has neither power nor an energy counter."
 
 
-def about_site(report: dict[str, Any], gpus: Sequence[Gpu], site: Site) -> Iterator[str]:
-    """`gpus` are all that have ever been seen."""
-    long = (node for node in report["nodes"] if node["gpu_seconds"] >= MIN_COMPARED_SECONDS)
-    if low := [node["name"] for node in long if node["it_measured_ratio"] and (node["host_joules"] or 0) < 0]:
+def about_meters(nodes: Sequence[str], groups: Groups) -> Iterator[str]:
+    """`groups` has one for each of the `nodes`."""
+    it_joules = groups.total("it_joules")
+    metered = (ratio(groups.total("metered_it_joules"), it_joules).round(9) > 0) & (
+        it_joules < groups.total("gpu_joules")
+    )
+    if low := list(compress(nodes, metered & (groups.total("seconds") >= MIN_COMPARED_SECONDS))):
         yield f"The meter of {_some(low)} reads less than its GPUs draw, so IT energy is too low. Check what it covers."
+
+
+def about_site(gpus: Sequence[Gpu], site: Site) -> Iterator[str]:
+    """`gpus` are all that have ever been seen."""
     if gpus and (site.budget_watts or site.site_pues):
         names = {name for gpu in gpus for name in (gpu.node, gpu.rack)}
         for flag, given in (("--power-budget", site.budget_watts), ("--site-pue", site.site_pues)):
@@ -62,7 +69,9 @@ def about_site(report: dict[str, Any], gpus: Sequence[Gpu], site: Site) -> Itera
                 yield f"{flag} names {_some(unknown)}, and no such node or rack has been seen. Check it, and --rack."
     if site.pue_file and site.pue_file.problem:
         yield site.pue_file.problem
-    energy = report["energy"]
+
+
+def about_pue(energy: dict[str, Any], site: Site) -> Iterator[str]:
     if energy["pue"] is None and energy["pue_sources"]:
         yield f"Some of the energy has no PUE, so totals that hold it have no facility figures. {_SET_PUE}"
     elif energy["pue"] is None:

@@ -8,55 +8,62 @@ import pandas as pd
 
 from joulewatch_analytics.engine.memory import ratio
 from joulewatch_analytics.engine.results import Rows
-from joulewatch_analytics.frame import Array, Gpu
-from joulewatch_analytics.report import entries, figures, membership
+from joulewatch_analytics.frame import Array, Gpu, Ints
+from joulewatch_analytics.report import entries, figures
 from joulewatch_analytics.report.figures import MEASURED_SHARE, Groups
 from joulewatch_analytics.site import Site
-from joulewatch_analytics.store import Row, as_rows
+from joulewatch_analytics.store import Row
+
+# By the report's name for it, the ledger's.
+MEANS = {
+    "utilization_ratio": "utilization_ratio",
+    "temperature_celsius": "temperature_celsius",
+    "expected_temperature_celsius": "expected_celsius",
+    "temperature_band_celsius": "band_celsius",
+    "headroom_celsius": "headroom_celsius",
+    "throttle_temperature_celsius": "throttle_temperature_celsius",
+}
 
 
-def by_gpu(rows: Rows, gpus: Sequence[Gpu]) -> tuple[list[Gpu], Groups]:
-    """Those of the period, in the order in which people count them."""
-    columns = sorted(np.unique(rows["gpu"]).tolist(), key=lambda column: membership.natural_order(gpus[column]))
-    places = np.zeros(len(gpus), np.int64)
-    places[columns] = np.arange(len(columns))
-    return [gpus[column] for column in columns], Groups(rows, places[rows["gpu"]], len(columns))
+def by_gpu(rows: Rows, places: Ints) -> tuple[Ints, Groups]:
+    """The ledger's numbers of the period's GPUs, in the order of their `places`, and a group for each."""
+    _, firsts, codes = np.unique(places[rows["gpu"]], return_index=True, return_inverse=True)
+    return rows["gpu"][firsts], Groups(rows, codes, len(firsts))
 
 
-def of_gpus(gpus: Sequence[Gpu], groups: Groups, at: float) -> list[dict[str, Any]]:
+def of_gpus(gpus: Sequence[Gpu], groups: Groups, at: float) -> Rows:
     rows = groups.rows
     order = np.lexsort((rows["owner"] != "", rows["end"], groups.codes))
     last = order[np.cumsum(np.bincount(groups.codes, minlength=groups.count)) - 1]
     current = entries.are_current(rows["end"][last], rows["interval_seconds"][last], at)
+    names = {
+        "node": [gpu.node for gpu in gpus],
+        "gpu": [gpu.index for gpu in gpus],
+        **{name: [getattr(gpu, name) or None for gpu in gpus] for name in ("uuid", "model", "rack")},
+    }
     columns = {
         "state": _prevailing(groups),
         "current_state": np.where(current, rows["state"][last], np.array(None)),
         "job_id": np.where(rows["owner"][last] != "", rows["owner"][last], np.array(None)),
         **figures.boundaries(groups),
         "power_watts": ratio(groups.total("gpu_joules"), groups.total("measured_seconds")),
-        "utilization_ratio": groups.mean("utilization_ratio"),
-        "temperature_celsius": groups.mean("temperature_celsius"),
-        "expected_temperature_celsius": groups.mean("expected_celsius"),
-        "temperature_band_celsius": groups.mean("band_celsius"),
-        "headroom_celsius": groups.mean("headroom_celsius"),
-        "throttle_temperature_celsius": groups.mean("throttle_temperature_celsius"),
+        **{name: groups.mean(column) for name, column in MEANS.items()},
     }
-    return [
-        {"node": g.node, "gpu": g.index, "uuid": g.uuid or None, "model": g.model or None, "rack": g.rack or None} | own
-        for g, own in zip(gpus, as_rows(columns), strict=True)
-    ]
+    return {name: np.array(own, object) for name, own in names.items()} | columns
 
 
-def of_places(
-    scope: str, gpus: Sequence[Gpu], groups: Groups, draws: Sequence[Row], site: Site
-) -> list[dict[str, Any]]:
-    """`scope` is node or rack, and `draws` are totals of the POWER_LEDGER."""
-    codes, names = pd.factorize(np.array([getattr(gpu, scope) or None for gpu in gpus], object))
-    accounts = figures.accounts(Groups(groups.rows, codes[groups.codes], len(names)))
-    drawn = {row["name"]: row for row in draws if row["scope"] == scope}
+def by_place(names: Array, groups: Groups) -> tuple[list[str], Groups]:
+    """`names` has the node or the rack of each of the groups."""
+    codes, distinct = pd.factorize(names)
+    return distinct.tolist(), Groups(groups.rows, codes[groups.codes], len(distinct))
+
+
+def of_places(names: Sequence[str], groups: Groups, draws: Sequence[Row], site: Site) -> list[dict[str, Any]]:
+    """`draws` are their totals in the POWER_LEDGER."""
+    drawn = {row["name"]: row for row in draws}
     return [
         {"name": name, **own, "power": _power(drawn[name], site.budget_watts.get(name)) if name in drawn else None}
-        for name, own in zip(names, accounts, strict=True)
+        for name, own in zip(names, figures.accounts(groups), strict=True)
     ]
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import itemgetter
 from typing import TypeVar
 
 from joulewatch_analytics.engine.intervals import TICK_SECONDS, expiry_seconds
@@ -23,7 +24,7 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Ro
 
 
 def total(rows: Iterable[Row], name: str) -> float | None:
-    known = [row[name] for row in rows if row[name] is not None]
+    known = [own for row in rows if (own := row[name]) is not None]
     return sum(known) if known else None
 
 
@@ -49,7 +50,7 @@ def prevailing(rows: Sequence[Row], column: str) -> tuple[str, list[Row]]:
     seen = [row for row in rows if row["rule"] not in ("gap", "starting")] or rows
     active = [row for row in seen if row[column] != "idle"]
     idle = [row for row in seen if row[column] == "idle"]
-    return longest(idle if seconds(idle) >= MOSTLY_IDLE * seconds(seen) else active, lambda row: row[column])
+    return longest(idle if seconds(idle) >= MOSTLY_IDLE * seconds(seen) else active, itemgetter(column))
 
 
 def are_current(ends: Floats, interval_seconds: Floats | float, at: float) -> Bools:
@@ -62,5 +63,5 @@ def is_current(row: Row, at: float) -> bool:
 
 
 def current_state(rows: Iterable[Row], column: str, at: float) -> str | None:
-    last = max(rows, key=lambda row: row["end"], default=None)
+    last = max(rows, key=itemgetter("end"), default=None)
     return last[column] if last and is_current(last, at) else None

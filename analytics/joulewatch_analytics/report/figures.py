@@ -23,6 +23,7 @@ CAUSE_OF_STATE = {
     "hung": "hang",
 }
 USES = ("useful", "unknown", *CAUSE_OF_STATE.values())
+BOUNDARIES = ("gpu", "it", "facility")
 OF_TIME = ("gpu_seconds", "gpu_time_cost")
 OF_FACILITY = ("facility_joules", "energy_cost", "co2e_grams")
 AMOUNTS = ("gpu_joules", "it_joules", *OF_FACILITY, *OF_TIME)
@@ -30,6 +31,8 @@ AMOUNTS = ("gpu_joules", "it_joules", *OF_FACILITY, *OF_TIME)
 MEASURED_SHARE = 0.95
 # A total that leaves out more IT energy than this, for want of a PUE, is not given.
 UNPRICED_SHARE = 0.001
+# Where a job has less of the GPUs that it holds, they are shared, and their whole steps are not its own.
+WHOLE_SHARE = 0.99
 
 
 class Groups:

@@ -1,20 +1,26 @@
 """Power, PUE and efficiency over time, for charts."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from joulewatch_analytics.engine.memory import ratio
-from joulewatch_analytics.engine.results import POWER_LEDGER
+import numpy as np
+
+from joulewatch_analytics.engine.memory import known, ratio
+from joulewatch_analytics.engine.results import GPU_LEDGER, POWER_LEDGER
+from joulewatch_analytics.engine.rules import RULE_NAMES
 from joulewatch_analytics.report import figures, pricing
 from joulewatch_analytics.report.entries import divided, grouped
 from joulewatch_analytics.site import Site
-from joulewatch_analytics.store import Store, as_rows
+from joulewatch_analytics.store import Row, Store, as_rows, combining
+
+_JOULES = {f"{at}_watts": f"{at}_joules" for at in ("gpu", "it", "useful")}
 
 
 def of_fleet(store: Store, start: float, end: float, step_seconds: float, site: Site) -> list[dict[str, Any]]:
     """For the middle of each step: `time`, `gpu_watts`, `it_watts`, `facility_watts`, `useful_watts`, `pue` and
     `useful_facility_ratio`."""
     with store.unchanging():
-        points, price = store.power(start, end, step_seconds), pricing.Pricing(site, store.gpus())
+        points, price = _power(store, start, end, step_seconds), pricing.Pricing(site, store.gpus())
         by = ("gpu",) if site.site_pues else ()
         rows = store.combined(start, end, by=by, columns=pricing.COLUMNS, step_seconds=step_seconds)
     if not points:
@@ -31,11 +37,38 @@ def of_fleet(store: Store, start: float, end: float, step_seconds: float, site: 
     return points
 
 
-def of_racks(store: Store, start: float, end: float, step_seconds: float) -> dict[str, list[dict[str, Any]]]:
+def of_racks(
+    store: Store, names: Sequence[str], start: float, end: float, step_seconds: float
+) -> dict[str, list[dict[str, Any]]]:
     """By rack, for the middle of each step: `time`, `mean_watts` and `peak_watts`."""
-    rows = store.combined(start, end, POWER_LEDGER, by=("name",), where={"scope": ["rack"]}, step_seconds=step_seconds)
+    where = {"scope": ["rack"], "name": names}
+    rows = store.combined(start, end, POWER_LEDGER, by=("name",), where=where, step_seconds=step_seconds)
     if not len(rows["end"]):
         return {}
     columns = {"name": rows["name"], "time": rows["time"] + step_seconds / 2, "peak_watts": rows["peak_watts"]}
     points = as_rows(columns | {"mean_watts": ratio(rows["joules"], rows["seconds"])})
     return grouped(points, lambda point: str(point.pop("name")))
+
+
+def _power(store: Store, start: float, end: float, step_seconds: float) -> list[Row]:
+    """The fleet's mean power in the middle of each step that has data: the sum of its GPUs' own means."""
+    first, gpus = start // step_seconds, len(store.gpus())
+    steps = int(end // step_seconds - first) + 1
+    # A cell for each step and GPU is several times as fast as combining entries by those keys.
+    sums = {name: np.zeros(steps * gpus) for name in (*_JOULES.values(), "measured_seconds")}
+    given, present = {name: np.zeros(steps, bool) for name in sums}, np.zeros(steps, bool)
+    measured = {"rule": set(RULE_NAMES) - {"gap"}}
+    for batch in store.entries(start, end, columns=("gpu", *sums), where=measured, resolution_seconds=step_seconds):
+        rows = combining.spread(batch, GPU_LEDGER, step_seconds)
+        step = np.maximum(np.rint(rows["time"] / step_seconds) - first, 0).astype(np.int64)
+        cells = step * gpus + rows["gpu"]
+        present[step] = True
+        for name, total in sums.items():
+            own = known(rows[name])
+            total += np.bincount(cells, np.where(own, rows[name], 0), len(total))
+            given[name][step[own]] = True
+    points = {"time": (first + np.arange(steps) + 0.5) * step_seconds}
+    for name, joules in _JOULES.items():
+        watts = ratio(sums[joules], sums["measured_seconds"]).reshape(steps, gpus)
+        points[name] = np.where(given[joules] & known(watts).any(axis=1), np.nansum(watts, axis=1), np.nan)
+    return as_rows(combining.picked(points, present))

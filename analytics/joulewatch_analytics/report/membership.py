@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
+from operator import itemgetter
 
-from joulewatch_analytics.frame import Gpu, Job
+import numpy as np
+
+from joulewatch_analytics.frame import Gpu, Ints, Job
 from joulewatch_analytics.report import entries
 from joulewatch_analytics.report.entries import grouped
 from joulewatch_analytics.store import Row
@@ -23,7 +26,7 @@ class JobRows:
 def jobs(
     rows: Sequence[Row], ranks: Sequence[Row], gpus: Sequence[Gpu], look_up: Callable[[str], Job]
 ) -> list[JobRows]:
-    held, ran = (grouped(own, lambda row: str(row["owner"])) for own in (rows, ranks))
+    held, ran = (grouped(own, itemgetter("owner")) for own in (rows, ranks))
     named = dict.fromkeys(filter(None, [*held, *ran]))
     found = [JobRows(look_up(job_id), False, held.get(job_id, []), ran.get(job_id, [])) for job_id in named]
     found += [JobRows(Job(job_id), True, own) for job_id, own in _inferred(rows, gpus).items()]
@@ -51,6 +54,18 @@ def give_logged_steps(found: Sequence[JobRows], ranks: Sequence[Row], gpus: Sequ
     return warnings
 
 
+def natural_places(gpus: Sequence[Gpu]) -> Ints:
+    """Each one's place in `natural_order`."""
+    nodes, indices = ranked([gpu.node for gpu in gpus]), ranked([gpu.index for gpu in gpus])
+    return np.argsort(np.lexsort((indices, nodes)))
+
+
+def ranked(names: Sequence[str]) -> Ints:
+    """Each name's place among the distinct ones, in the order in which people count them."""
+    places = {name: place for place, name in enumerate(sorted(dict.fromkeys(names), key=padded))}
+    return np.fromiter(map(places.__getitem__, names), np.int64, len(names))
+
+
 def natural_order(gpu: Gpu) -> tuple[str, str]:
     """So that node10 follows node9."""
     return padded(gpu.node), padded(gpu.index)
@@ -69,15 +84,11 @@ def _inferred(rows: Iterable[Row], gpus: Sequence[Gpu]) -> dict[str, list[Row]]:
         worked = active and entries.prevailing(own, "state")[0] != "idle"
         leader = entries.longest(active, lambda row: int(row["leader"]))[0] if worked else None
         groups.setdefault((gpus[column].node, leader), []).extend(own)
-    return {inferred_id(members(own, gpus)): own for own in groups.values()}
+    return {inferred_id([gpus[column] for column in {row["gpu"] for row in own}]): own for own in groups.values()}
 
 
 def inferred_id(gpus: Sequence[Gpu]) -> str:
     return f"{gpus[0].node}:{_ranges(sorted(gpus, key=natural_order))}"
-
-
-def members(rows: Iterable[Row], gpus: Sequence[Gpu]) -> list[Gpu]:
-    return sorted((gpus[column] for column in {row["gpu"] for row in rows}), key=natural_order)
 
 
 def _ranges(gpus: Sequence[Gpu]) -> str:

@@ -11,7 +11,7 @@ from joulewatch_analytics.engine.memory import ratio
 from joulewatch_analytics.engine.results import RANK_LEDGER, STEP_SUMS, Rows
 from joulewatch_analytics.frame import Gpu
 from joulewatch_analytics.report import entries, membership, pricing
-from joulewatch_analytics.report.jobs import BOUNDARIES, WHOLE_SHARE
+from joulewatch_analytics.report.figures import BOUNDARIES, WHOLE_SHARE
 from joulewatch_analytics.site import Site
 from joulewatch_analytics.store import Row, Store, combining
 

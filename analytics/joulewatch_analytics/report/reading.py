@@ -1,6 +1,6 @@
 """A period's entries as a report needs them: whole if they fit in memory, and else in outline."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +10,14 @@ from joulewatch.errors import UserError
 from joulewatch_analytics.engine.memory import ratio
 from joulewatch_analytics.engine.results import GPU_LEDGER, RANK_LEDGER, Rows
 from joulewatch_analytics.frame import Job
-from joulewatch_analytics.report import figures, membership, present, verdict
+from joulewatch_analytics.report import devices, figures, membership, present, verdict
 from joulewatch_analytics.report.figures import Groups
 from joulewatch_analytics.report.membership import JobRows
 from joulewatch_analytics.report.pricing import Pricing
+from joulewatch_analytics.report.rows import complete, short
 from joulewatch_analytics.site import Site
-from joulewatch_analytics.store import Row, Store, as_rows, combining
+from joulewatch_analytics.store import Row, Store, combining
+from joulewatch_analytics.store.blocks import numbered
 from joulewatch_analytics.store.combining import TooManyError
 from joulewatch_analytics.store.ledgers import Where
 
@@ -27,17 +29,22 @@ LEAST_ENTRIES_PER_GPU = 4
 OUTLINE_FACTOR = 3
 _OF_JOBS = ("owner", "leader", "rule", "job_state", "state")
 _FIGURES = tuple(name for name in GPU_LEDGER.columns if name not in GPU_LEDGER.keys)
+# The other means are read only for evidence.
+_PLAIN_FIGURES = (*GPU_LEDGER.sums, "interval_seconds", *devices.MEANS.values())
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`of_all` has a group for each of the `jobs`, and `of_found` for each of those that are `found` in detail.
-    `of_gpus` holds the same entries as `of_all`, told apart by GPU."""
+    """`of_all` has a group for each of the `jobs`, and `of_found` and `of_ranks` for each of those that are `found` in
+    detail. `of_gpus` holds the same entries as `of_all`, told apart by GPU. Only the jobs whose ids are
+    `explained` have the rows that evidence needs."""
 
     jobs: list[Job]
     of_all: Groups
     found: list[JobRows]
     of_found: Groups
+    of_ranks: Groups
+    explained: set[str]
     of_gpus: Rows
     warnings: list[str]
 
@@ -55,14 +62,15 @@ def most_entries(gpus: int) -> int:
     return max(ROOM_ENTRIES - ENTRIES_OF_A_GPU * gpus, LEAST_ENTRIES_PER_GPU * gpus)
 
 
-def of(store: Store, start: float, end: float, site: Site, most: float) -> Reading:
+def of(store: Store, start: float, end: float, site: Site, most: float, explained: Collection[str] | None) -> Reading:
+    """None explains all jobs. So does an outline, which also lists those that are asked for."""
     period = _Period(store, start, end, site, Pricing(site, store.gpus()), most)
     try:
-        return period.whole()
+        return period.whole(explained)
     except TooManyError:
         pass
     try:
-        return period.outline()
+        return period.outline(explained or ())
     except TooManyError:
         cause = "The period has too many jobs to report at once"
         raise UserError(cause, "Ask for shorter periods, whose totals add up exactly.") from None
@@ -77,22 +85,25 @@ class _Period:
     pricing: Pricing
     most: float
 
-    def whole(self, where: Where | None = None) -> Reading:
-        rows, gpus = self._priced(GPU_LEDGER.keys, self.most, where), self.store.gpus()
-        left = self.most - combining.size(rows)
-        ranks = self.store.totals(self.start, self.end, RANK_LEDGER, where=where, most=left)
-        numbered = {name: rows[name] for name in GPU_LEDGER.columns} | {"number": np.arange(len(rows["end"]))}
-        found = membership.jobs(as_rows(numbered), ranks, gpus, self.store.job)
-        warnings = membership.give_logged_steps(found, ranks, gpus)
+    def whole(self, explained: Collection[str] | None = None, where: Where | None = None) -> Reading:
+        columns = _FIGURES if explained is None or explained else _PLAIN_FIGURES
+        held, gpus = self._priced(GPU_LEDGER.keys, self.most, columns, where), self.store.gpus()
+        left = self.most - combining.size(held)
+        ran = self.store.combined(self.start, self.end, RANK_LEDGER, by=RANK_LEDGER.keys, where=where, most=left)
+        gpu_rows, rank_rows = short(held, ran, explained)
+        found = membership.jobs(gpu_rows, rank_rows, gpus, self.store.job)
+        warnings = membership.give_logged_steps(found, rank_rows, gpus)
+        chosen = [own for own in found if explained is None or own.job.id in explained]
+        complete([row for own in chosen for row in own.gpus], held, GPU_LEDGER)
+        complete([row for own in chosen for row in own.ranks], ran, RANK_LEDGER)
         hung = [row["number"] for own in found for row in verdict.with_onset(own.gpus) if row["job_state"] == "hung"]
-        rows = figures.with_uses(rows, hung, self.site.gpu_hour_price)
-        of_jobs = np.full(len(rows["end"]), -1)
-        for number, own in enumerate(found):
-            of_jobs[[row["number"] for row in own.gpus]] = number
-        groups = Groups(rows, of_jobs, len(found))
-        return Reading([own.job for own in found], groups, found, groups, rows, warnings)
+        held = figures.with_uses(held, hung, self.site.gpu_hour_price)
+        of_jobs = _by_job(held, found, [own.gpus for own in found])
+        of_ranks = _by_job(ran, found, [own.ranks for own in found])
+        ids = {own.job.id for own in chosen}
+        return Reading([own.job for own in found], of_jobs, found, of_jobs, of_ranks, ids, held, warnings)
 
-    def outline(self) -> Reading:
+    def outline(self, wanted: Collection[str]) -> Reading:
         """All the energy by job and by GPU, but which job had which GPU only for those that took most."""
         rows = self._priced(_OF_JOBS, OUTLINE_FACTOR * self.most)
         rows = figures.with_uses(rows, np.flatnonzero(rows["job_state"] == "hung").tolist(), self.site.gpu_hour_price)
@@ -102,10 +113,10 @@ class _Period:
         )
         jobs = [self.store.job(job_id) for job_id in ids]
         of_all, of_gpus = Groups(rows, codes, len(jobs)), self._of_gpus()
-        largest = self._largest(jobs, of_all)
+        largest = list(dict.fromkeys([*filter(None, wanted), *self._largest(jobs, of_all)]))
         while True:
             try:
-                listed = self.whole({"owner": largest})
+                listed = self.whole(where={"owner": largest})
                 break
             except TooManyError:
                 largest = largest[: len(largest) // 4]
@@ -122,7 +133,9 @@ class _Period:
         seconds = (spans["end"].max() - spans["start"].min()).to_numpy()[: groups.count]
         entries = np.fmax(ratio(groups.total("held_seconds"), seconds), 1) * groups.total(np.ones(len(groups.codes)))
         order = np.argsort(-groups.total("gpu_joules"), kind="stable")
-        return [jobs[one].id for one in order[np.cumsum(entries[order]) <= self.most / 4] if jobs[one].id]
+        order = order[np.array([bool(jobs[one].id) for one in order], bool)]
+        # The job that fills it is listed too, or one that is very large would leave none.
+        return [jobs[one].id for one in order[np.cumsum(entries[order]) - entries[order] < self.most / 4]]
 
     def _of_gpus(self) -> Rows:
         rows = figures.with_uses(self._priced(("gpu", "state"), np.inf), [], self.site.gpu_hour_price)
@@ -133,12 +146,24 @@ class _Period:
         owners[recent["gpu"].astype(np.int64)] = recent["owner"]
         return rows | {"owner": owners[rows["gpu"]], "rule": np.full(len(rows["end"]), "", object)}
 
-    def _priced(self, by: Sequence[str], most: float, where: Where | None = None) -> Rows:
+    def _priced(
+        self, by: Sequence[str], most: float, columns: Sequence[str] = _PLAIN_FIGURES, where: Where | None = None
+    ) -> Rows:
         """The period's entries, combined into one for each set of values of those keys."""
         by_place = bool(self.site.site_pues) and "gpu" not in by
         derive = self.pricing if self.pricing.varies or by_place else None
-        columns = (*_FIGURES, "gpu") if by_place else _FIGURES
+        columns = (*columns, "gpu") if by_place else columns
         rows = self.store.combined(self.start, self.end, derive=derive, by=by, columns=columns, where=where, most=most)
         rows |= {name: rows[name].astype(np.int64) for name in ("gpu", "leader") if name in rows}
         rows |= {name: rows[name].astype(object) for name in ("owner", "rule", "job_state", "state") if name in by}
         return rows if "facility_joules" in rows else rows | self.pricing(rows)
+
+
+def _by_job(columns: Rows, found: Sequence[JobRows], rows: Sequence[Sequence[Row]]) -> Groups:
+    """`rows` are those of each job, which say where entries without an owner belong."""
+    named = {own.job.id: number for number, own in enumerate(found) if not own.inferred}
+    places, owners = numbered(columns["owner"])
+    codes = np.array([named.get(str(owner), -1) for owner in owners], np.int64)[places]
+    given = {row["number"]: number for number, own in enumerate(rows) for row in own if not row["owner"]}
+    codes[list(given)] = list(given.values())
+    return Groups(columns, codes, len(found))

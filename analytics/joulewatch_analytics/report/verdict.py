@@ -1,6 +1,7 @@
 """A job's state over a period, with its culprit, its evidence and what to do."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from joulewatch_analytics.engine.hangs import HUNG_GPU_SECONDS
@@ -13,17 +14,19 @@ from joulewatch_analytics.report.membership import JobRows
 from joulewatch_analytics.store import Row
 
 
-def describe(job: JobRows, gpus: Sequence[Gpu], at: float) -> dict[str, Any]:
+def describe(job: JobRows, gpus: Sequence[Gpu], at: float, *, size: int, explained: bool) -> dict[str, Any]:
+    """`size` is the number of the job's own GPUs. Only if it is `explained` does it have evidence."""
     gpu_rows, rank_rows = with_onset(job.gpus), with_onset([row for row in job.ranks if row["owner"]])
     rows = gpu_rows or [part for row in rank_rows for part in _apart_from_start_up(row)]
     state, in_state = entries.prevailing(rows, "job_state")
-    rule = entries.longest(in_state, lambda row: str(row["rule"]))[0]
+    rule = entries.longest(in_state, itemgetter("rule"))[0]
     gpus_then, ranks_then = ([row for row in own if row["rule"] == rule] for own in (gpu_rows, rank_rows))
 
     column = _blamed(gpus_then, "gpu")
     number = _blamed([row for row in ranks_then if row["rank"].isdecimal()], "rank")
     gpu = None if column is None else gpus[column]
-    rank = next((Rank(r["node"], job.job.id, number, r["gpu"]) for r in ranks_then if r["rank"] == number), None)
+    blamed = (row for row in ranks_then if row["culprit"] and row["rank"] == number)
+    rank = next((Rank(row["node"], job.job.id, number, row["gpu"]) for row in blamed), None)
     name, advice, cause = culprit_name(gpu, rank), RULES[rule].advice, RULES[rule].cause
     culprit = {
         "rank": int(rank.name) if rank else None,
@@ -31,17 +34,18 @@ def describe(job: JobRows, gpus: Sequence[Gpu], at: float) -> dict[str, Any]:
         "gpu": gpu.index if gpu else (rank.gpu or None) if rank else None,
         "cause": cause,
     }
-    members = len({(row.get("node"), row.get("rank"), row["gpu"] if gpu_rows else None) for row in rows})
+    members = size or len({(row["node"], row["rank"]) for row in rows})
     time = "held_seconds" if gpu_rows else "seconds"
+    by_state = grouped(rows, itemgetter("job_state"))
     return {
         "state": state,
         "current_state": entries.current_state(rows, "job_state", at),
         "culprit": culprit if cause and (name or cause != "unknown") else None,
-        "evidence_level": _level(gpu_rows, rank_rows),
-        "evidence": list(evidence.sentences(rule, gpus_then, ranks_then, name, column, number)),
+        "evidence_level": _level(gpu_rows, rank_rows) if explained else None,
+        "evidence": list(evidence.sentences(rule, gpus_then, ranks_then, name, column, number)) if explained else [],
         "advice": advice.format(culprit=name or "its ranks") if advice else None,
-        "seconds_by_state": {key: (total(own, time) or 0) / members for key, own in _by_state(rows).items()},
-        "joules_by_state": {key: total(own, "gpu_joules") for key, own in _by_state(gpu_rows).items()},
+        "seconds_by_state": {key: (total(own, time) or 0) / members for key, own in by_state.items()},
+        "joules_by_state": {key: total(own, "gpu_joules") for key, own in by_state.items() if gpu_rows},
     }
 
 
@@ -73,10 +77,6 @@ def _apart_from_start_up(row: Row) -> list[Row]:
 def _blamed(rows: Sequence[Row], key: str) -> Any:
     blamed = [row for row in rows if row["culprit"]]
     return entries.longest(blamed, lambda row: row[key])[0] if blamed else None
-
-
-def _by_state(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    return grouped(rows, lambda row: str(row["job_state"]))
 
 
 def _level(gpus: Sequence[Row], ranks: Sequence[Row]) -> str:

@@ -13,9 +13,7 @@ from typing import Any
 import numpy as np
 
 from joulewatch_analytics.engine.alerts import Alert
-from joulewatch_analytics.engine.memory import ratio
 from joulewatch_analytics.engine.results import GPU_LEDGER, LEDGERS, RANK_LEDGER, Checkpoint, Results, Rows, Table
-from joulewatch_analytics.engine.rules import RULE_NAMES
 from joulewatch_analytics.frame import Array, Gpu, Job
 from joulewatch_analytics.store import checkpoints, combining, database, records
 from joulewatch_analytics.store.ledgers import Ledgers, Selection, Where
@@ -225,18 +223,6 @@ class Store:
     ) -> list[Row]:
         """The period's entries, combined into one for each set of keys."""
         return as_rows(self.combined(start, end, table, derive, by=table.keys, where=where, most=most))
-
-    def power(self, start: float, end: float, step_seconds: float) -> list[Row]:
-        """The fleet's mean power in the middle of each step that has data: the sum of its GPUs' own means."""
-        figures = {f"{at}_watts": f"{at}_joules" for at in ("gpu", "it", "useful")}
-        columns = (*figures.values(), "measured_seconds")
-        measured = {"rule": set(RULE_NAMES) - {"gap"}}
-        own = self.combined(start, end, by=("gpu",), columns=columns, where=measured, step_seconds=step_seconds)
-        if not combining.size(own):
-            return []
-        watts = {name: ratio(own[joules], own["measured_seconds"]) for name, joules in figures.items()}
-        fleet = combining.combined(own | watts, GPU_LEDGER, ("time",))
-        return as_rows({"time": fleet["time"] + step_seconds / 2} | {name: fleet[name] for name in figures})
 
     def _seen(self) -> Ledgers:
         return self._readers.get(threading.get_ident(), self._ledgers)

@@ -27,7 +27,7 @@ def view(name: str, period: Period, query: Query) -> Json:
     report = period.report
     about = {key: report[key] for key in ("from", "to", "data_until", "stale", "simulated", "currency")}
     about["notices"] = report["warnings"]
-    if report["gpus"] or report["jobs"] or (name == "alerts" and report["data_until"]):
+    if len(period.gpus["gpu"]) or report["jobs"] or (name == "alerts" and report["data_until"]):
         return {"about": about, **VIEWS[name](period, query)}
     remedy = " Choose a longer one, or an earlier or later one." if report["data_until"] else ""
     return {"about": about, "nothing": f"There is no data for this period.{remedy}"}

@@ -1,12 +1,13 @@
 """The fleet at a glance."""
 
+import numpy as np
+
 from joulewatch_analytics.engine.rules import STALLED_STATES
-from joulewatch_analytics.report.membership import padded
+from joulewatch_analytics.report.membership import ranked
 from joulewatch_analytics.views import accounts, alerts, energy, jobs
-from joulewatch_analytics.views.period import Json, Period, Query, only
+from joulewatch_analytics.views.period import READINGS, Json, Period, Query, listed, only
 
 MAX_INCIDENTS, MAX_JOBS = 6, 6
-READINGS = ("temperature", "headroom", "power")
 
 
 def fleet(period: Period, query: Query) -> Json:
@@ -22,8 +23,8 @@ def fleet(period: Period, query: Query) -> Json:
             "incidents": len(incidents),
             "jobs": len(report["jobs"]),
             "running_jobs": sum(job["current_state"] is not None for job in report["jobs"]),
-            "nodes": len(period.nodes),
-            "gpus": len(period.gpus),
+            "nodes": len(set(period.gpus["node"].tolist())),
+            "gpus": len(period.gpus["gpu"]),
         },
         "jobs": [jobs.brief(job) for job in largest[:MAX_JOBS]],
         "map": _map(period, query["colour"] if query.get("colour") in READINGS else "state"),
@@ -45,12 +46,14 @@ def _wasteful(period: Period) -> Json | None:
 
 
 def _map(period: Period, colour: str) -> Json:
-    gpus = sorted(period.gpus.values(), key=lambda gpu: (not gpu["rack"], padded(gpu["rack"] or "")))
+    gpus, in_rack = period.gpus, period.gpus["rack"].astype(bool)
+    racks = np.where(in_rack, gpus["rack"], "")
+    order = np.lexsort((ranked(racks.tolist()), ~in_rack))
     return {
         "colour": colour,
-        "rack": [gpu["rack"] or "" for gpu in gpus],
-        "node": [gpu["node"] for gpu in gpus],
-        "gpu": [gpu["gpu"] for gpu in gpus],
-        "state": [gpu["current_state"] for gpu in gpus],
-        "value": [None if colour == "state" else period.reading(gpu, colour) for gpu in gpus],
+        "rack": racks[order].tolist(),
+        "node": gpus["node"][order].tolist(),
+        "gpu": gpus["gpu"][order].tolist(),
+        "state": gpus["current_state"][order].tolist(),
+        "value": [None] * len(order) if colour == "state" else listed(period.readings[colour][order]),
     }

@@ -7,8 +7,7 @@ import numpy as np
 from joulewatch_analytics.engine.memory import ratio
 from joulewatch_analytics.engine.results import RANK_LEDGER
 from joulewatch_analytics.report import comparison, pricing
-from joulewatch_analytics.report.figures import Groups
-from joulewatch_analytics.report.jobs import BOUNDARIES
+from joulewatch_analytics.report.figures import BOUNDARIES, Groups
 from joulewatch_analytics.views import accounts, alerts
 from joulewatch_analytics.views.listing import listing
 from joulewatch_analytics.views.period import Json, Period, Query, only
@@ -19,6 +18,11 @@ MAX_MEMBERS = 32
 _BRIEF = ("id", "inferred", "user", "account", "namespace", "state", "current_state", "steps", "to")
 _PER_STEP = tuple(f"{at}_joules_per_step" for at in BOUNDARIES)
 _WAITS = ("communication", "pipeline")
+
+
+def explained(view: str, query: Query) -> list[str]:
+    """The ids of the jobs whose evidence a view shows."""
+    return [query.get(key, "") for key in {"job": ["id"], "compare": ["a", "b"]}.get(view, [])]
 
 
 def brief(job: Json) -> Json:

@@ -8,11 +8,12 @@ import numpy as np
 
 from joulewatch_analytics.engine.memory import ratio
 from joulewatch_analytics.engine.results import Rows
-from joulewatch_analytics.frame import Floats
-from joulewatch_analytics.report.build import Report
-from joulewatch_analytics.report.entries import grouped
+from joulewatch_analytics.frame import Array, Floats, Ints
+from joulewatch_analytics.report.build import Draft, Report
 from joulewatch_analytics.site import Site
-from joulewatch_analytics.store import Store
+from joulewatch_analytics.store import Store, as_rows
+from joulewatch_analytics.store.blocks import numbered
+from joulewatch_analytics.store.combining import picked
 
 Json = dict[str, Any]
 Query = Mapping[str, str]
@@ -21,13 +22,23 @@ Place = tuple[str, str]
 
 # "Now" is a mean over this long, or over two samples, so that it does not flicker with every step of a job.
 RECENT_SECONDS = 60.0
+READINGS = ("power", "temperature", "headroom")
 
 
 class Period:
-    def __init__(self, store: Store, site: Site, report: Report) -> None:
-        self.store, self.site, self.report = store, site, report
-        self.start: float = report["from"]
-        self.end: float = report["to"]
+    """`report` is the head of the `draft`."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.store, self.site, self.report = draft, draft.store, draft.site, draft.head
+        self.start: float = self.report["from"]
+        self.end: float = self.report["to"]
+
+    @classmethod
+    def of(cls, store: Store, site: Site, report: Report) -> "Period":
+        """For a finished report, with whatever has been added to its jobs and warnings."""
+        draft = Draft(store, report["from"], report["to"], site, explained=())
+        draft.head |= {name: report[name] for name in draft.head}
+        return cls(draft)
 
     @cached_property
     def jobs(self) -> dict[str, Json]:
@@ -43,17 +54,27 @@ class Period:
         return jobs
 
     @cached_property
-    def gpus(self) -> dict[Place, Json]:
-        """Of two that held one place, the one that is there now."""
-        found: dict[Place, Json] = {}
-        for gpu in self.report["gpus"]:
-            if gpu["current_state"] or (gpu["node"], gpu["gpu"]) not in found:
-                found[gpu["node"], gpu["gpu"]] = gpu
-        return found
+    def gpus(self) -> Rows:
+        """The report's, as columns. Of two that held one place, the one that is there now."""
+        return picked(self.draft.gpus, self._placed)
 
     @cached_property
-    def nodes(self) -> dict[str, list[Json]]:
-        return grouped(self.gpus.values(), lambda gpu: str(gpu["node"]))
+    def _placed(self) -> Ints:
+        gpus = self.draft.gpus
+        (nodes, _), (indices, distinct) = numbered(gpus["node"]), numbered(gpus["gpu"])
+        order = np.argsort(~gpus["current_state"].astype(bool), kind="stable")
+        return np.sort(order[np.unique((nodes * len(distinct) + indices)[order], return_index=True)[1]])
+
+    def described(self, which: Array) -> list[Json]:
+        """Some of the `gpus`, each with its readings under `now`."""
+        readings = as_rows(picked(self.readings, which))
+        return [gpu | {"now": now} for gpu, now in zip(as_rows(picked(self.gpus, which)), readings, strict=True)]
+
+    def of_node(self, name: str) -> list[Json]:
+        return self.described(self.gpus["node"] == np.array(name, object))
+
+    def gpu(self, node: str, index: str) -> Json | None:
+        return next((gpu for gpu in self.of_node(node) if gpu["gpu"] == index), None)
 
     @cached_property
     def places(self) -> list[Place]:
@@ -76,22 +97,16 @@ class Period:
         return max(end - max(RECENT_SECONDS, 2 * self.interval_seconds), self.start), end
 
     @cached_property
-    def lately(self) -> dict[Place, Json]:
-        """Recent readings of the GPUs that have any."""
+    def readings(self) -> Rows:
+        """The recent ones of each of the `gpus`, if its data is current."""
         names = ("gpu_joules", "measured_seconds", "temperature_celsius", "headroom_celsius")
         rows = self.store.combined(*self.recent, by=("gpu",), columns=names)
-        readings = {
-            "power": watts(rows),
-            "temperature": rows["temperature_celsius"],
-            "headroom": rows["headroom_celsius"],
-        }
-        values = zip(*map(listed, readings.values()), strict=True)
-        places = (self.places[int(column)] for column in rows["gpu"].tolist())
-        return {place: dict(zip(readings, own, strict=True)) for place, own in zip(places, values, strict=True)}
-
-    def reading(self, gpu: Json, name: str) -> float | None:
-        own: float | None = self.lately.get((gpu["node"], gpu["gpu"]), {}).get(name) if gpu["current_state"] else None
-        return own
+        found = np.full((len(READINGS), len(self.store.gpus())), np.nan)
+        found[:, rows["gpu"].astype(np.int64)] = watts(rows), rows["temperature_celsius"], rows["headroom_celsius"]
+        found = np.where(
+            self.gpus["current_state"].astype(bool), found[:, self.draft.gpu_numbers[self._placed]], np.nan
+        )
+        return dict(zip(READINGS, found.round(4), strict=True))
 
 
 def watts(rows: Rows) -> Floats:

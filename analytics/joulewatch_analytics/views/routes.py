@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fastapi import APIRouter, HTTPException, Request
@@ -9,7 +10,7 @@ from fastapi.responses import JSONResponse, Response
 
 from joulewatch import period
 from joulewatch_analytics.service import Service
-from joulewatch_analytics.views import VIEWS, energy, view
+from joulewatch_analytics.views import VIEWS, energy, jobs, view
 from joulewatch_analytics.views.period import Period, Query
 
 # A period's report is kept for this many times as long as it took, so that a page left open costs little.
@@ -22,7 +23,11 @@ KEPT_PERIODS, KEPT_VIEWS = 3, 16
 class _Kept:
     period: Period
     until: float
+    explained: tuple[str, ...]
     views: dict[object, bytes] = field(default_factory=dict)
+
+    def explains(self, job_id: str) -> bool:
+        return job_id in self.explained or bool(self.period.jobs.get(job_id, {}).get("evidence_level"))
 
 
 class Views:
@@ -35,7 +40,7 @@ class Views:
 
     def json(self, name: str, query: Query) -> bytes:
         with self._lock:
-            kept, key = self._of(query), (name, *sorted(query.items()))
+            kept, key = self._of(query, jobs.explained(name, query)), (name, *sorted(query.items()))
             if key not in kept.views:
                 if len(kept.views) >= KEPT_VIEWS:
                     kept.views.clear()
@@ -46,15 +51,17 @@ class Views:
         with self._lock:
             return energy.as_csv(self._of(query).period, query)
 
-    def _of(self, query: Query) -> _Kept:
+    def _of(self, query: Query, job_ids: Sequence[str] = ()) -> _Kept:
         began, ends, service = time.monotonic(), (query.get("from"), query.get("to")), self._service
         self._kept = {key: own for key, own in list(self._kept.items())[-KEPT_PERIODS:] if own.until > began}
-        if ends not in self._kept:
-            report = service.report(*period.resolve(*ends, time.time()))
+        if ends not in self._kept or not all(map(self._kept[ends].explains, job_ids)):
+            # Those of the report before as well, or the viewers of two jobs would keep replacing each other's.
+            explained = (*(self._kept.pop(ends).explained if ends in self._kept else ()), *job_ids)[-KEPT_VIEWS:]
+            draft = service.draft(*period.resolve(*ends, time.time()), explained=explained)
             now = time.monotonic()
-            longest = max(MAX_KEPT_SECONDS, MAX_KEPT_SHARE * (report["to"] - report["from"]))
+            longest = max(MAX_KEPT_SECONDS, MAX_KEPT_SHARE * (draft.head["to"] - draft.head["from"]))
             until = now + min(KEPT_FACTOR * (now - began), longest)
-            self._kept[ends] = _Kept(Period(service.store, service.site, report), until)
+            self._kept[ends] = _Kept(Period(draft), until, explained)
         return self._kept[ends]
 
 

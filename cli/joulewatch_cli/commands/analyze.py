@@ -52,7 +52,7 @@ def _page(args: argparse.Namespace, store: "Store", report: "Report") -> str:
     from joulewatch_analytics import views
     from joulewatch_dashboard import standalone
 
-    return standalone.document(views.digest(views.Period(store, site.of(args), report)))
+    return standalone.document(views.digest(views.Period.of(store, site.of(args), report)))
 
 
 def _from_files(args: argparse.Namespace, store: "Store", described: "Site") -> "Report":
