@@ -23,11 +23,12 @@ def size(rows: Rows) -> int:
 
 
 def picked(rows: Rows, which: Array) -> Rows:
-    return {name: values[which] for name, values in rows.items()}
+    entries = np.count_nonzero(which) if which.dtype == bool else len(which)
+    return {name: np.broadcast_to(own[:1], entries) if _uniform(own) else own[which] for name, own in rows.items()}
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
-    return parts[0] if len(parts) == 1 else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return parts[0] if len(parts) == 1 else {name: _joined([part[name] for part in parts]) for name in parts[0]}
 
 
 def batched(parts: Iterable[Rows]) -> Iterator[Rows]:
@@ -48,7 +49,8 @@ def cut(rows: Rows, table: Table, start: Floats | float, end: Floats | float) ->
         return rows
     inside = {"start": np.maximum(rows["start"], start), "end": np.minimum(rows["end"], end)}
     share = np.nan_to_num(ratio(inside["end"] - inside["start"], rows["end"] - rows["start"]), nan=1)
-    return rows | inside | {name: rows[name] * share for name in table.sums if name in rows}
+    sums = (name for name in table.sums if name in rows and not (_uniform(rows[name]) and np.isnan(rows[name][0])))
+    return rows | inside | {name: rows[name] * share for name in sums}
 
 
 def spread(rows: Rows, table: Table, step_seconds: float) -> Rows:
@@ -76,7 +78,7 @@ def combined(rows: Rows, table: Table, by: Sequence[str]) -> Rows:
         return found
 
     def total(values: Floats, mean: bool) -> Array:
-        unknown = np.isnan(values)
+        unknown = np.isnan(values[:1] if _uniform(values) else values)
         if unknown.all():
             return np.full(groups, np.nan)
         if mean:
@@ -111,13 +113,28 @@ def folded(batches: Iterable[Rows], table: Table, by: Sequence[str], most: float
     return next(iter(parts), None)
 
 
+def ordered(rows: Rows, by: Sequence[str]) -> Rows:
+    return picked(rows, np.argsort(_groups([rows[name] for name in by], size(rows))[0], kind="stable"))
+
+
+def _uniform(values: Array) -> bool:
+    """Whether it is one value, repeated without copies. Most of a ledger's columns are: nothing gives their signal."""
+    return values.strides == (0,) and len(values) > 0
+
+
+def _joined(columns: Sequence[Array]) -> Array:
+    if all(map(_uniform, columns)) and len({own[:1].tobytes() for own in columns}) == 1:
+        return np.broadcast_to(columns[0][:1], sum(map(len, columns)))
+    return np.concatenate(columns)
+
+
 def _groups(keys: Iterable[Array], entries: int) -> tuple[Ints, int]:
     """Each entry's group, and their number. Groups are in the order of their keys, the first key first."""
     group, groups = np.zeros(entries, np.int64), 1
-    for key in keys:
-        codes, distinct = _ranked(key)
-        if distinct == 1:
-            continue
+    for key in (own for own in keys if not _uniform(own)):
+        # Small numbers can stand for themselves.
+        least, most = (int(key.min()), int(key.max())) if key.dtype.kind == "i" else (0, entries)
+        codes, distinct = (key - least, most - least + 1) if most - least < entries else _ranked(key)
         if groups * distinct >= 2**62:
             group, groups = _ranked(group)
         group, groups = group * distinct + codes, groups * distinct

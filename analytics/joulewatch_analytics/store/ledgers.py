@@ -13,7 +13,7 @@ from joulewatch.errors import UserError
 from joulewatch_analytics.engine.intervals import TICK_SECONDS
 from joulewatch_analytics.engine.results import Rows, Table
 from joulewatch_analytics.store import combining
-from joulewatch_analytics.store.blocks import Packed, encode
+from joulewatch_analytics.store.blocks import Packed, Wordbook, encode
 from joulewatch_analytics.store.levels import DAY, KEPT_SECONDS, SLOT, Level, Stretch, floor, plan, slotted
 
 # Beside a large block lie smaller ones without these keys, for readers that ask by job alone or by GPU alone.
@@ -43,6 +43,7 @@ class Selection:
     end: float
     columns: Sequence[str]
     where: Where = field(default_factory=dict)
+    wordbook: Wordbook | None = None
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,7 @@ class Ledgers:
                 tests += [after < ends, ends <= stretch.until, (block.column("start") < end) | (ends == end)]
             chosen = np.flatnonzero(np.logical_and.reduce(tests)) if tests else None
             if chosen is None or len(chosen):
-                yield {name: block.column(name, chosen) for name in selection.columns}
+                yield {name: block.column(name, chosen, selection.wordbook) for name in selection.columns}
 
     def _block(self, table: Table, number: int) -> Packed:
         for row in self._db.execute("SELECT entries, layout, data FROM blocks WHERE id = ?", (number,)).fetchall():

@@ -16,6 +16,7 @@ from joulewatch_analytics.engine.alerts import Alert
 from joulewatch_analytics.engine.results import GPU_LEDGER, LEDGERS, RANK_LEDGER, Checkpoint, Results, Rows, Table
 from joulewatch_analytics.frame import Array, Gpu, Job
 from joulewatch_analytics.store import checkpoints, combining, database, records
+from joulewatch_analytics.store.blocks import Wordbook
 from joulewatch_analytics.store.ledgers import Ledgers, Selection, Where
 from joulewatch_analytics.store.levels import DAY, HOUR, KEPT_SECONDS
 
@@ -157,16 +158,18 @@ class Store:
         columns: Sequence[str] | None = None,
         where: Where | None = None,
         resolution_seconds: float | None = None,
+        wordbook: Wordbook | None = None,
     ) -> Iterator[Rows]:
         """Batches of the period's entries, cut to it.
 
         Entries are merged up to `resolution_seconds`, and beyond where nothing finer is kept. By default they are as
         fine as can be read quickly, and an hour at most. Those that differ only in keys that are not among `columns`
-        may be merged as well. `where` gives the values that some keys must have.
+        may be merged as well. `where` gives the values that some keys must have. With a `wordbook`, texts are
+        given as its numbers.
         """
         needed = ("start", "end", *(["seconds"] if "seconds" in table.sums else []))
         names = table.columns if columns is None else tuple(dict.fromkeys((*columns, *needed)))
-        selection = Selection(table, start, end, names, {key: set(own) for key, own in (where or {}).items()})
+        selection = Selection(table, start, end, names, {key: set(own) for key, own in (where or {}).items()}, wordbook)
         with self.unchanging():
             with self._lock:
                 ledgers = self._seen()
@@ -202,15 +205,20 @@ class Store:
         )
         longest = step_seconds or math.inf
         resolution = None if derive and longest >= HOUR else longest
-        batches = self.entries(start, end, table, columns=names, where=where, resolution_seconds=resolution)
+        words = Wordbook()
+        batches = self.entries(
+            start, end, table, columns=names, where=where, resolution_seconds=resolution, wordbook=words
+        )
         if step_seconds:
             batches, by = (combining.spread(batch, table, step_seconds) for batch in batches), ("time", *by)
         if derive:
-            batches = (batch | derive(batch) for batch in batches)
+            batches = (batch | derive(words.texts(batch)) for batch in batches)
         # Not left to `entries`, which an error would leave unfinished.
         with self.unchanging():
             rows = combining.folded(batches, table, by, most)
-        return rows or {name: np.empty(0) for name in (*by, *names, "start", "end")}
+        if rows is None:
+            return {name: np.empty(0) for name in (*by, *names, "start", "end")}
+        return combining.ordered(words.texts(rows), by)
 
     def totals(
         self,
