@@ -185,7 +185,8 @@ class Ledgers:
             if not (inside and after < first_end and last_end <= stretch.until):
                 ends = block.column("end")
                 tests += [after < ends, ends <= stretch.until, (block.column("start") < end) | (ends == end)]
-            chosen = np.flatnonzero(np.logical_and.reduce(tests)) if tests else None
+            passed = np.logical_and.reduce(tests)
+            chosen = None if passed.all() else np.flatnonzero(passed)
             if chosen is None or len(chosen):
                 yield {name: block.column(name, chosen, selection.wordbook) for name in selection.columns}
 

@@ -37,7 +37,7 @@ def figure(gpus: Json, colouring: Colouring, link: str, pixels: int) -> Json:
     """`gpus` holds columns, in order of rack, node and index. The map is laid out to be `pixels` wide."""
     labelled = len(gpus["gpu"]) <= LABELLED_GPUS
     blocks = _blocks(gpus)
-    longest = max(min(len(name), NAME_CHARACTERS) for name in gpus["node"])
+    longest = min(max(map(len, gpus["node"])), NAME_CHARACTERS)
     left, above = (math.ceil(longest / 3 + 0.3), 1) if labelled else (1, 1)
     wide = left + max(len(node) for _, nodes in blocks for node in nodes)
     tall = above + max(len(nodes) for _, nodes in blocks)
@@ -46,6 +46,8 @@ def figure(gpus: Json, colouring: Colouring, link: str, pixels: int) -> Json:
     width, height = across * wide, math.ceil(len(blocks) / across) * tall
 
     found = sorted(set(gpus["state"]), key=str)
+    looks = {state: (place, states.look(state)) for place, state in enumerate(found)}
+    texts = {name: style.text(name) for name in {*gpus["node"], *gpus["gpu"]}}
     by_state = colouring.scale is None
 
     def cells(blank: object) -> list[list[object]]:
@@ -64,10 +66,10 @@ def figure(gpus: Json, colouring: Colouring, link: str, pixels: int) -> Json:
                 names.append(_name(style.text(short), x0 - 0.7, y, "right"))
             for x, member in enumerate(members, x0):
                 state, value = gpus["state"][member], gpus["value"][member]
-                places[y][x] = [style.text(node), style.text(gpus["gpu"][member])]
+                places[y][x] = [texts[node], texts[gpus["gpu"][member]]]
                 if by_state:
-                    z[y][x], captions[y][x] = found.index(state), states.look(state).name
-                    marks[y][x] = states.look(state).mark
+                    z[y][x], look = looks[state]
+                    captions[y][x], marks[y][x] = look.name, look.mark
                 elif value is not None:
                     z[y][x] = marks[y][x] = round(value)
 

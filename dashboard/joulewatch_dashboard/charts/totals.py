@@ -131,7 +131,8 @@ def peers(points: Sequence[Sequence[object]], gpu: Json, link: str) -> Json:
         traces,
         396,
         hovermode="closest",
-        margin={"l": 8, "r": 12, "t": 34, "b": 36},
+        # Where Plotly has to widen a margin, it draws every point again.
+        margin={"l": 60, "r": 24, "t": 34, "b": 36},
         xaxis=style.AXIS | {"ticksuffix": " W", "rangemode": "tozero", "nticks": 6},
         yaxis=style.AXIS | {"ticksuffix": " °C"},
         meta={"link": link},
