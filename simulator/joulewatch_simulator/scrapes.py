@@ -53,6 +53,8 @@ class Simulation:
         self._random = np.random.default_rng([seed, 1])
         self._sensors = Sensors(self.cluster, self._random)
         self._counters = Counters(self.cluster, self._random)
+        self._forms: dict[int, _Form] = {}
+        self._formed_for: tuple[object, Array] = None, np.zeros(0)
         self._lock = threading.Lock()
 
     def rounds(self, until: float, interval_seconds: float) -> Iterator[list[Scrape]]:
@@ -99,35 +101,51 @@ class Simulation:
                 of_jobs = probes.cgroups(ranks) | probes.servers(ranks, self._random)
             if self._evidence == "probe":
                 of_ranks = probes.probes(ranks)
-            return ["".join(self._families(node, of_gpus, of_hosts, of_jobs, of_ranks)) for node in nodes]
+            info, owners = np.ones(len(self.uuids)), np.ones(len(ranks.job))
+            parts = {(gpu.INFO, ""): info, **of_gpus}, of_hosts, {(job.OWNER, ""): owners}, of_jobs, of_ranks
+            values = np.concatenate([own for readings in parts for own in readings.values()])
+            given = ~np.isnan(values)
+            if self._formed_for[0] is not ranks.jobs or not np.array_equal(self._formed_for[1], given):
+                self._forms, self._formed_for = {}, (ranks.jobs, given)
+            for node in set(nodes) - self._forms.keys():
+                self._forms[node] = self._form(node, parts, given)
+            return [self._forms[node].filled(values) for node in nodes]
 
-    def _families(
-        self, node: int, of_gpus: Readings, of_hosts: Readings, of_jobs: Readings, of_ranks: Readings
-    ) -> Iterator[str]:
+    def _form(self, node: int, parts: Sequence[Readings], given: Array) -> "_Form":
+        """`given` says which of the values of all the `parts`, end to end, are known."""
         ranks = self.cluster.ranks
         host = f'node="{self.nodes[node]}",rack="{self.racks[node]}"'
         numbers = range(node * GPUS_PER_NODE, (node + 1) * GPUS_PER_NODE)
         devices = {n: f'{host},gpu="{n % GPUS_PER_NODE}",uuid="{self.uuids[n]}"' for n in numbers}
         model = f'model="{self.cluster.scenario.machine(node).model.name}",simulated="true"'
-        yield from _lines({(gpu.INFO, model): np.ones(len(self.uuids)), **of_gpus}, devices)
-        yield from _lines(of_hosts, {node: host})
-
         (places,) = np.nonzero(ranks["gpu"] // GPUS_PER_NODE == node)
         here = [(at, ranks.jobs[ranks.job[at]], devices[ranks["gpu"][at]]) for at in places.tolist()]
-        owners = {at: f'{own},job_id="{j.id}",user="{j.user}",account="{j.account}"' for at, j, own in here}
-        yield from _lines({(job.OWNER, ""): np.ones(len(ranks.job))}, owners)
-        yield from _lines(of_jobs, {at: f'{host},job_id="{j.id}"' for at, j, _ in here})
-        yield from _lines(of_ranks, {at: f'{own},job_id="{j.id}",rank="{ranks["rank"][at]}"' for at, j, own in here})
+        # For each part, the labels of each place in its arrays that belongs on the page.
+        subjects = (
+            devices,
+            {node: host},
+            {at: f'{own},job_id="{j.id}",user="{j.user}",account="{j.account}"' for at, j, own in here},
+            {at: f'{host},job_id="{j.id}"' for at, j, _ in here},
+            {at: f'{own},job_id="{j.id}",rank="{ranks["rank"][at]}"' for at, j, own in here},
+        )
+        texts, taken, first, declared = [], [], 0, None
+        for readings, labels in zip(parts, subjects, strict=True):
+            for (metric, own), values in readings.items():
+                name, rest = metric.name, f",{model}" if metric is gpu.INFO else f",{own}" if own else ""
+                for at in (at for at in labels if given[first + at]):
+                    head = "" if name == declared else f"# HELP {name} {metric.help}\n# TYPE {name} {metric.kind}\n"
+                    texts.append(f"{head}{name}{{{labels[at]}{rest}}} ".replace("%", "%%") + "%r\n")
+                    taken.append(first + at)
+                    declared = name
+                first += len(values)
+        return _Form("".join(texts), np.array(taken, int))
 
 
-def _lines(readings: Readings, subjects: dict[int, str]) -> Iterator[str]:
-    """`subjects` has the labels for each place in the arrays that belongs on the page."""
-    places, declared = np.array(list(subjects), int), None
-    for (metric, own), values in readings.items():
-        name, rest = metric.name, f",{own}" if own else ""
-        shown = zip(subjects.values(), values[places].tolist(), strict=True)
-        lines = "".join([f"{name}{{{labels}{rest}}} {value}\n" for labels, value in shown if value == value])
-        if lines and name != declared:
-            declared = name
-            yield f"# HELP {name} {metric.help}\n# TYPE {name} {metric.kind}\n"
-        yield lines
+class _Form(NamedTuple):
+    """A node's page without its values. All else on it changes only as jobs and readings come and go."""
+
+    text: str
+    places: Array
+
+    def filled(self, values: Array) -> str:
+        return self.text % tuple(values[self.places].tolist())

@@ -17,22 +17,27 @@ _MEANINGS = Meanings()
 
 def parse_scrape(page: str, time: float, instance: str = "") -> list[Series]:
     """`instance` names the target, as Prometheus would. Raises ValueError for a page of no known exporter."""
-    found = []
-    for line in page.split("\n"):
-        name = line.partition("{")[0].partition(" ")[0]
-        if name in ROWS_OF:
-            end = line.rfind("}") + 1 or len(name)
-            value = float(line[end:].strip().partition(" ")[0])
-            found.append(Series(name, _labels(line[:end], instance), ((time, value),)))
+    found = parse_lines(page.split("\n"), time, instance)
     if not found and not re.search("^joulewatch_(?!analytics_)", page, re.MULTILINE):
         raise ValueError("no known metrics")
     return found
 
 
+def parse_lines(lines: Iterable[str], time: float, instance: str = "") -> list[Series]:
+    found = []
+    for line in lines:
+        name = line.partition("{")[0].partition(" ")[0]
+        if name in ROWS_OF:
+            end = line.rfind("}") + 1 or len(name)
+            value = float(line[end:].strip().partition(" ")[0])
+            found.append(Series(name, _labels(line[len(name) : end], instance), ((time, value),)))
+    return found
+
+
 @lru_cache(maxsize=2**16)
-def _labels(series: str, instance: str) -> Labels:
-    """Parsing labels is nearly all that a scrape costs, and they are the same from one scrape to the next."""
-    (family,) = text_string_to_metric_families(f"{series} 0")
+def _labels(text: str, instance: str) -> Labels:
+    """Parsing labels is nearly all that a scrape costs, and they are the same across scrapes and across metrics."""
+    (family,) = text_string_to_metric_families(f"any{text} 0")
     return {"instance": instance, **family.samples[0].labels}
 
 
