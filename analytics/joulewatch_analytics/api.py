@@ -1,6 +1,7 @@
 """The read-only HTTP API. Only what lies under /api/v1/ is public."""
 
 import time
+from collections.abc import Mapping
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, PlainTextResponse, Response
@@ -10,6 +11,7 @@ from joulewatch.errors import UserError
 from joulewatch_analytics import exposition
 from joulewatch_analytics.report import thermal
 from joulewatch_analytics.service import Service
+from joulewatch_analytics.site import Site
 from joulewatch_analytics.views import routes
 
 RECENT_SECONDS = 300.0
@@ -34,14 +36,15 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/api/v1/report")
     def report(request: Request) -> Response:
-        asked, site = request.query_params, service.site
-        if not asked.get("month"):
-            span = period.resolve(asked.get("from"), asked.get("to"), time.time())
-        elif asked.get("from") or asked.get("to"):
-            raise UserError("The period is given both as a month and by its ends", "Give month, or from and to.")
-        else:
-            span = period.month(asked["month"], site.time_zone)
-        return JSONResponse(service.report(*span, site.repriced(asked)))
+        return JSONResponse(service.report(*_asked(request.query_params, service.site)))
+
+    @app.get("/internal/jobs")
+    def jobs(request: Request) -> Response:
+        """For `joulewatch report --job`: a report of its own for each `id` that ran in the period."""
+        ids = request.query_params.getlist("id")
+        draft = service.draft(*_asked(request.query_params, service.site), explained=ids)
+        own = {job["id"]: draft.of_job(job) for job in draft.head["jobs"] if job["id"] in ids}
+        return JSONResponse({"from": draft.head["from"], "to": draft.head["to"], "jobs": own})
 
     @app.get("/api/v1/headroom")
     def headroom() -> Response:
@@ -57,3 +60,14 @@ def create_app(service: Service) -> FastAPI:
         return Response(page.render(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
     return app
+
+
+def _asked(query: Mapping[str, str], site: Site) -> tuple[float, float, Site]:
+    """The period's ends, and the prices that it is to have."""
+    if not query.get("month"):
+        span = period.resolve(query.get("from"), query.get("to"), time.time())
+    elif query.get("from") or query.get("to"):
+        raise UserError("The period is given both as a month and by its ends", "Give month, or from and to.")
+    else:
+        span = period.month(query["month"], site.time_zone)
+    return *span, site.repriced(query)

@@ -1,6 +1,6 @@
 """The analytics HTTP API."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import httpx
@@ -22,11 +22,15 @@ class Analytics:
     def report(self, query: Mapping[str, str]) -> Json:
         return self._json("/api/v1/report", query, "jobs")
 
+    def jobs(self, ids: Sequence[str], query: Mapping[str, str]) -> Json:
+        """The period's `from` and `to`, and under `jobs` a report on each of these that ran in it, by id."""
+        return self._json("/internal/jobs", {**query, "id": ids}, "jobs")
+
     def view(self, name: str, query: Mapping[str, str]) -> Json:
         """All that one page shows."""
         return self._json(f"/internal/views/{name}", query, "about")
 
-    def get(self, path: str, query: Mapping[str, str]) -> httpx.Response:
+    def get(self, path: str, query: Mapping[str, str | Sequence[str]]) -> httpx.Response:
         try:
             response = self._client.get(self._url + path, params=query)
         except httpx.HTTPError as error:
@@ -40,7 +44,7 @@ class Analytics:
             raise self._stranger(response)
         return response
 
-    def _json(self, path: str, query: Mapping[str, str], expected: str) -> Json:
+    def _json(self, path: str, query: Mapping[str, str | Sequence[str]], expected: str) -> Json:
         response = self.get(path, query)
         try:
             answer: Json = response.json()

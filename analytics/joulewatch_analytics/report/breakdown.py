@@ -26,22 +26,6 @@ AMOUNTS = {
 Line = dict[str, Any]
 
 
-def only_job(report: dict[str, Any], job: dict[str, Any]) -> dict[str, Any]:
-    held = {(gpu["node"], gpu["gpu"]) for gpu in job["gpus"]}
-    return report | {
-        "from": job["from"],
-        "to": job["to"],
-        "energy": {key: job.get(key, value) for key, value in report["energy"].items()} | {"coverage": None},
-        "unowned": None,
-        "unlisted": None,
-        "jobs": [job],
-        "nodes": [],
-        "racks": [],
-        "gpus": [gpu for gpu in report["gpus"] if (gpu["node"], gpu["gpu"]) in held],
-        "alerts": [alert for alert in report["alerts"] if alert["job_id"] == job["id"]],
-    }
-
-
 def lines(report: dict[str, Any], by: str) -> list[Line]:
     """They add up to the report's totals, but for nodes that are in no rack. Each has its name under the key `by`."""
     energy = report["energy"]

@@ -45,9 +45,11 @@ class Draft:
         with store.unchanging():
             gpus, newest, alerts = store.gpus(), store.newest(), store.alerts(start, end)
             most = math.inf if now is None else reading.most_entries(len(gpus))
-            read = reading.of(store, start, end, site, most, explained)
+            alerted = {alert.subject.job_id for alert in alerts if alert.end is None or alert.end > end}
+            read = reading.of(store, start, end, site, most, explained, alerted)
             self._draws = store.totals(start, end, POWER_LEDGER)
         self._jobs, self._by_job, rows = read.jobs, read.of_all, read.of_all.rows
+        self._found, self._by_found = [own.job.id for own in read.found], read.of_found
         self._accounts: dict[str, list[dict[str, Any]]] = {}
         places = membership.natural_places(gpus)
         described = jobs.describe_all(read, gpus, places, at)
@@ -91,6 +93,33 @@ class Draft:
             draws = [row for row in self._draws if row["scope"] == by]
             self._accounts[by] = devices.of_places(*devices.by_place(self.gpus[by], self._by_gpu), draws, self.site)
         return self._accounts[by]
+
+    def of_job(self, job: dict[str, Any]) -> Report:
+        """The report as if there were only this one of its jobs, with the warnings that hold for it."""
+        found, gpus = self._by_found, self.store.gpus()
+        rows = combining.picked(found.rows, found.codes == self._found.index(job["id"]))
+        numbers, by_gpu = devices.by_gpu(rows, membership.natural_places(gpus))
+        own = [gpus[number] for number in numbers.tolist()]
+        warnings = [
+            # The first one then says why.
+            *self.head["warnings"][: self.head["stale"]],
+            *cautions.about_energy(own, by_gpu, rows),
+            *cautions.about_meters(*devices.by_place(np.array([gpu.node for gpu in own], object), by_gpu)),
+            *(cautions.about_pue(job, self.site) if job["it_joules"] else ()),
+        ]
+        return self.head | {
+            "from": job["from"],
+            "to": job["to"],
+            "energy": {key: job.get(key) for key in self.head["energy"]},
+            "unowned": None,
+            "unlisted": None,
+            "jobs": [job],
+            "nodes": [],
+            "racks": [],
+            "gpus": as_rows(combining.picked(self.gpus, np.isin(self.gpu_numbers, numbers))),
+            "alerts": [alert for alert in self.head["alerts"] if alert["job_id"] == job["id"]],
+            "warnings": warnings,
+        }
 
     def whole(self) -> Report:
         return self.head | {f"{by}s": self.accounts(by) for by in (*OWNERS, *PLACES)} | {"gpus": as_rows(self.gpus)}

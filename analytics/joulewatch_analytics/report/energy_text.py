@@ -48,6 +48,9 @@ def energy_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Covers", f"{wording.percent(energy['coverage'])} of the GPUs' time; the rest has no readings"))
     if energy["useful_facility_ratio"] is not None:
         rows.append(("Useful", f"{wording.percent(energy['useful_facility_ratio'])} of facility energy did GPU work"))
+    if (unknown := energy["unknown"]) and unknown["gpu_seconds"] >= NOTABLE_SHARE * energy["gpu_seconds"]:
+        spent = ", ".join([_gpu_time(unknown), *_outermost_energy(unknown)])
+        rows.append(("Unknown", f"{spent}: the signals cannot tell work from waiting"))
     if cost := _prices(energy, report["currency"]):
         rows.append(("Cost", ", ".join(cost)))
     return rows
@@ -57,9 +60,8 @@ def waste_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     """Nothing, where nothing is known to be wasted."""
     energy = report["energy"]
     parts = sorted(energy["waste"].items(), key=lambda item: -item[1]["gpu_seconds"])
-    parts += [("unknown", energy["unknown"])] if parts and energy["unknown"] else []
     return [
-        (cause, ", ".join([_gpu_time(own), *_wasted_energy(own), *_prices(own, report["currency"])]))
+        (cause, ", ".join([_gpu_time(own), *_outermost_energy(own), *_prices(own, report["currency"])]))
         for cause, own in parts
         if own["gpu_seconds"] >= NOTABLE_SHARE * energy["gpu_seconds"]
     ]
@@ -69,7 +71,7 @@ def _gpu_time(part: dict[str, Any]) -> str:
     return f"{wording.number(part['gpu_seconds'] / 3600)} GPU-hours"
 
 
-def _wasted_energy(part: dict[str, Any]) -> list[str]:
+def _outermost_energy(part: dict[str, Any]) -> list[str]:
     places = {"facility_joules": "at the facility", "gpu_joules": "at the GPU"}
     return [f"{wording.watt_hours(part[name])} {place}" for name, place in places.items() if part[name]][:1]
 

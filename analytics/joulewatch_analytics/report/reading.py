@@ -62,15 +62,24 @@ def most_entries(gpus: int) -> int:
     return max(ROOM_ENTRIES - ENTRIES_OF_A_GPU * gpus, LEAST_ENTRIES_PER_GPU * gpus)
 
 
-def of(store: Store, start: float, end: float, site: Site, most: float, explained: Collection[str] | None) -> Reading:
-    """None explains all jobs. So does an outline, which also lists those that are asked for."""
+def of(
+    store: Store,
+    start: float,
+    end: float,
+    site: Site,
+    most: float,
+    explained: Collection[str] | None,
+    alerted: Collection[str],
+) -> Reading:
+    """`explained` and `alerted` are jobs' ids, which an outline lists first. It explains all that it lists, and so
+    does a whole reading with None."""
     period = _Period(store, start, end, site, Pricing(site, store.gpus()), most)
     try:
         return period.whole(explained)
     except TooManyError:
         pass
     try:
-        return period.outline(explained or ())
+        return period.outline(explained or (), alerted)
     except TooManyError:
         cause = "The period has too many jobs to report at once"
         raise UserError(cause, "Ask for shorter periods, whose totals add up exactly.") from None
@@ -103,8 +112,8 @@ class _Period:
         ids = {own.job.id for own in chosen}
         return Reading([own.job for own in found], of_jobs, found, of_jobs, of_ranks, ids, held, warnings)
 
-    def outline(self, wanted: Collection[str]) -> Reading:
-        """All the energy by job and by GPU, but which job had which GPU only for those that took most."""
+    def outline(self, *wanted: Collection[str]) -> Reading:
+        """All the energy by job and by GPU, but which job had which GPU only for the `wanted` and the largest."""
         rows = self._priced(_OF_JOBS, OUTLINE_FACTOR * self.most)
         rows = figures.with_uses(rows, np.flatnonzero(rows["job_state"] == "hung").tolist(), self.site.gpu_hour_price)
         # Inferred jobs count as one, which has no id.
@@ -113,7 +122,7 @@ class _Period:
         )
         jobs = [self.store.job(job_id) for job_id in ids]
         of_all, of_gpus = Groups(rows, codes, len(jobs)), self._of_gpus()
-        largest = list(dict.fromkeys([*filter(None, wanted), *self._largest(jobs, of_all)]))
+        largest = self._largest(jobs, of_all, wanted)
         while True:
             try:
                 listed = self.whole(where={"owner": largest})
@@ -121,18 +130,19 @@ class _Period:
             except TooManyError:
                 largest = largest[: len(largest) // 4]
         warning = (
-            f"The period is too large to list every job, so only the {len(listed.found):,} that took most energy are. "
-            "All other figures hold them all. Ask for a shorter period to see the rest."
+            f"The period is too large to list every job, so only {len(listed.found):,} are: those with an open alert, "
+            "and those that took most energy. All other figures hold them all. Choose a shorter period to see the rest."
         )
         return replace(listed, jobs=jobs, of_all=of_all, of_gpus=of_gpus, warnings=[warning])
 
-    def _largest(self, jobs: Sequence[Job], groups: Groups) -> list[str]:
+    def _largest(self, jobs: Sequence[Job], groups: Groups, wanted: Sequence[Collection[str]]) -> list[str]:
         """As many as will fill a quarter of the room, going by the GPUs that each held at once."""
         rows = groups.rows
         spans = pd.DataFrame({"start": rows["start"], "end": rows["end"]}).groupby(groups.codes)
         seconds = (spans["end"].max() - spans["start"].min()).to_numpy()[: groups.count]
         entries = np.fmax(ratio(groups.total("held_seconds"), seconds), 1) * groups.total(np.ones(len(groups.codes)))
-        order = np.argsort(-groups.total("gpu_joules"), kind="stable")
+        later = [np.array([job.id not in ids for job in jobs]) for ids in reversed(wanted)]
+        order = np.lexsort((-groups.total("gpu_joules"), *later))
         order = order[np.array([bool(jobs[one].id) for one in order], bool)]
         # The job that fills it is listed too, or one that is very large would leave none.
         return [jobs[one].id for one in order[np.cumsum(entries[order]) - entries[order] < self.most / 4]]

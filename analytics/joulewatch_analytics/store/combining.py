@@ -23,7 +23,7 @@ def size(rows: Rows) -> int:
 
 
 def picked(rows: Rows, which: Array) -> Rows:
-    entries = np.count_nonzero(which) if which.dtype == bool else len(which)
+    entries = int(np.count_nonzero(which)) if which.dtype == bool else len(which)
     return {name: np.broadcast_to(own[:1], entries) if _uniform(own) else own[which] for name, own in rows.items()}
 
 

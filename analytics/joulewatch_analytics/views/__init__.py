@@ -26,7 +26,7 @@ def view(name: str, period: Period, query: Query) -> Json:
     """It has `about`, and either its content or else `nothing`, which says why."""
     report = period.report
     about = {key: report[key] for key in ("from", "to", "data_until", "stale", "simulated", "currency")}
-    about["notices"] = report["warnings"]
+    about |= {"notices": report["warnings"], "outline": bool(report["unlisted"])}
     if len(period.gpus["gpu"]) or report["jobs"] or (name == "alerts" and report["data_until"]):
         return {"about": about, **VIEWS[name](period, query)}
     remedy = " Choose a longer one, or an earlier or later one." if report["data_until"] else ""

@@ -13,6 +13,10 @@ MAX_INCIDENTS, MAX_JOBS = 6, 6
 def fleet(period: Period, query: Query) -> Json:
     report, incidents = period.report, alerts.incidents(period)
     largest = sorted(report["jobs"], key=lambda job: (job["current_state"] is None, -len(job["gpus"])))
+    # The GPUs also name the jobs that an outline does not list.
+    running = {job["id"] for job in report["jobs"] if job["current_state"]}
+    if report["unlisted"]:
+        running.update(filter(None, period.gpus["job_id"][period.gpus["current_state"].astype(bool)]))
     return {
         "energy": report["energy"],
         "waste": accounts.waste(report["energy"]),
@@ -22,7 +26,7 @@ def fleet(period: Period, query: Query) -> Json:
         "counts": {
             "incidents": len(incidents),
             "jobs": len(report["jobs"]),
-            "running_jobs": sum(job["current_state"] is not None for job in report["jobs"]),
+            "running_jobs": len(running),
             "nodes": len(set(period.gpus["node"].tolist())),
             "gpus": len(period.gpus["gpu"]),
         },

@@ -36,7 +36,7 @@ def jobs(period: Period, query: Query) -> Json:
 
 def job(period: Period, query: Query) -> Json:
     if not (own := period.jobs.get(query.get("id", ""))):
-        return _absent(query.get("id", ""))
+        return _absent(period, query.get("id", ""))
     span = max(own["from"], period.start), min(own["to"], period.end)
     grid = Grid.of(period, ENTRIES_OF_FEW if len(own["gpus"]) <= 512 else ENTRIES_OF_ALL, span)
     ranks = _some(own["ranks"], own["culprit"], "rank")
@@ -55,7 +55,7 @@ def compare(period: Period, query: Query) -> Json:
     ids = [query.get(side, "") for side in "ab"]
     for job_id in ids:
         if job_id not in period.jobs:
-            return _absent(job_id)
+            return _absent(period, job_id)
     lines = comparison.lines(*(period.jobs[job_id] for job_id in ids))
     return {
         "sides": [job(period, {"id": job_id}) for job_id in ids],
@@ -63,7 +63,9 @@ def compare(period: Period, query: Query) -> Json:
     }
 
 
-def _absent(job_id: str) -> Json:
+def _absent(period: Period, job_id: str) -> Json:
+    if period.report["unlisted"]:
+        return {"nothing": f"No job “{job_id[:100]}” is listed for this period. If it ran then, choose a shorter one."}
     return {"nothing": f"No job “{job_id[:100]}” ran in this period. Choose a longer one, or find it under Jobs."}
 
 

@@ -80,7 +80,8 @@ def node(period: Period, query: Query) -> Json:
 def gpu(period: Period, query: Query) -> Json:
     if not (own := period.gpu(query.get("node", ""), query.get("gpu", ""))):
         return {"nothing": "That GPU has no data in this period. Choose a longer one, or look under Nodes."}
-    job = period.jobs.get(own["job_id"])
+    # An outline may not list it.
+    job = own["job_id"] and period.jobs.get(own["job_id"], {"id": own["job_id"], "culprit": None, "alert_ids": []})
     return {
         "gpu": own,
         "job": job and only(job, ("id", "culprit", "alert_ids")),

@@ -5,13 +5,16 @@ import csv
 import json
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from joulewatch import wording
 from joulewatch.errors import UserError
 from joulewatch_cli import access, common, site, values
 from joulewatch_cli.commands import Command
 from joulewatch_cli.settings import Setting
+
+if TYPE_CHECKING:
+    from joulewatch_dashboard.client import Analytics
 
 GROUPINGS = ("job", "user", "account", "namespace", "node", "rack", "cause")
 # With no period given, a job is sought in ever longer ones until its start is in view. Short ones cost less.
@@ -43,21 +46,15 @@ def main(args: argparse.Namespace) -> int:
     if len(args.job) > 2 or (args.job and args.by not in ("job", "cause" if len(args.job) == 1 else "job")):
         raise UserError("--job shows one job or compares two, and --by groups all of them", "Give one or the other.")
     analytics = Analytics(args.analytics, access.client(args, access.ANALYTICS))
-    whole_jobs = args.job and not asked.keys() & {"from", "to", "month"}
-    for period in ({"from": start} for start in LOOKING_BACK) if whole_jobs else [{}]:
-        report = analytics.report(asked | period)
-        began = {job["id"] for job in report["jobs"] if job["from"] > report["from"] + EDGE_SECONDS}
-        if began >= set(args.job):
-            break
-    span = f"{wording.moment(report['from'])} to {wording.moment(report['to'])}"
-    own = [breakdown.only_job(report, _job(report, job_id, span)) for job_id in args.job]
+    own = _of_jobs(analytics, args.job, asked) if args.job else []
     if len(own) == 2:
         return _compare(args.job, own, args.csv)
     console = terminal.plain_console()
     if own and args.by == "job" and not args.csv:
         console.print(terminal.render(own[0]))
         return 0
-    report = own[0] if own else report
+    report = own[0] if own else analytics.report(asked)
+    span = _span(report)
     if args.by == "rack" and report["nodes"] and not report["racks"]:
         raise UserError("No node is known to be in a rack", "Give analytics --rack NAME=NODES, or a `rack` label.")
     lines = breakdown.lines(report, args.by)
@@ -74,12 +71,23 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _job(report: Json, job_id: str, span: str) -> Json:
-    for job in report["jobs"]:
-        if job["id"] == job_id:
-            return dict(job)
-    remedy = "Widen the period with --from, or list its jobs with `joulewatch report`."
-    raise UserError(f"There is no job {job_id!r} from {span}", remedy)
+def _of_jobs(analytics: "Analytics", ids: list[str], asked: dict[str, str]) -> list[Json]:
+    """A report on each."""
+    whole = not asked.keys() & {"from", "to", "month"}
+    for period in ({"from": start} for start in LOOKING_BACK) if whole else [{}]:
+        answer = analytics.jobs(ids, asked | period)
+        found = answer["jobs"]
+        if all(job_id in found and found[job_id]["from"] > answer["from"] + EDGE_SECONDS for job_id in ids):
+            break
+    for job_id in ids:
+        if job_id not in found:
+            remedy = "Widen the period with --from, or list its jobs with `joulewatch report`."
+            raise UserError(f"There is no job {job_id!r} from {_span(answer)}", remedy)
+    return [found[job_id] for job_id in ids]
+
+
+def _span(report: Json) -> str:
+    return f"{wording.moment(report['from'])} to {wording.moment(report['to'])}"
 
 
 def _saved(name: str) -> Json:

@@ -105,5 +105,7 @@ def _map(gpus: Json, visit: Visit, narrow: bool) -> Component:
 def _jobs(view: Json, visit: Visit) -> Component:
     columns = jobs.columns(visit, view["jobs"])
     table = tables.table([columns[key] for key in ("id", "state", "gpus", "energy", "waste", "step")], view["jobs"])
-    aside = link(visit, f"All {view['counts']['jobs']:,}", "jobs") if visit.served else None
-    return card("Largest jobs", table if view["jobs"] else empty("No job ran."), key="jobs", columns=7, aside=aside)
+    listed = f"{view['counts']['jobs']:,} listed" if view["about"]["outline"] else f"All {view['counts']['jobs']:,}"
+    aside = link(visit, listed, "jobs") if visit.served else None
+    none = empty("No job is listed." if view["about"]["outline"] else "No job ran.")
+    return card("Largest jobs", table if view["jobs"] else none, key="jobs", columns=7, aside=aside)

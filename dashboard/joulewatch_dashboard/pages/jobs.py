@@ -16,7 +16,8 @@ from joulewatch_dashboard.visit import Visit
 def page(view: Json, visit: Visit) -> Page:
     listing, picked = view["table"], visit.query.get("pick")
     shown = [*columns(visit, listing["rows"]).values(), Column("", lambda job: _pick(visit, job["id"], picked))]
-    subtitle = f"Choose a job to compare with {picked}" if picked else wording.counted(listing["total"], "job")
+    count = wording.counted(listing["total"], "listed job" if view["about"]["outline"] else "job")
+    subtitle = f"Choose a job to compare with {picked}" if picked else count
     body = card(None, *tables.paged(visit, shown, listing, "job"), key="jobs")
     return Page("Jobs", [body], subtitle, search="Job, user, account or state")
 
