@@ -14,6 +14,7 @@ from joulewatch_analytics.alerting.notices import Board, Notice
 from joulewatch_analytics.alerting.policy import Policy
 from joulewatch_analytics.engine.pipeline import Engine
 from joulewatch_analytics.frame import Frame
+from joulewatch_analytics.garbage import use_one_heap
 from joulewatch_analytics.report.build import Draft, Report
 from joulewatch_analytics.site import Site
 from joulewatch_analytics.sources import LiveSource
@@ -52,6 +53,7 @@ class Service:
         *,
         extra_delay_seconds: float = 0.0,
     ) -> None:
+        use_one_heap()
         self.store = store
         self.site = site
         self.problems: list[str] = []

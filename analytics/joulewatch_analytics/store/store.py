@@ -76,7 +76,7 @@ class Store:
             alerts = [(a.id, a.start, math.inf if a.end is None else a.end, records.dumps(a)) for a in results.alerts]
             db.executemany("REPLACE INTO alerts VALUES (?, ?, ?, ?)", alerts)
             if save:
-                db.execute("REPLACE INTO checkpoint VALUES (1, ?, ?)", checkpoints.pack(checkpoint))
+                checkpoints.save(db, checkpoint)
                 db.executemany("REPLACE INTO deliveries VALUES (?, ?)", list(self._delivered.items()))
         self._resolution_seconds = max(self._resolution_seconds, results.resolution_seconds)
         if save and checkpoint.cursor is not None:
