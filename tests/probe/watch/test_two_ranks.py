@@ -29,6 +29,12 @@ def test_losses_graphs_and_the_users_communication_hook_are_untouched(watched, u
     assert_rank_0_waits(ranks)
 
 
+def test_the_users_hook_on_the_loss_still_runs(watched):
+    ranks = watched.ranks("distributed.hooked_loss", late=LATE)
+    assert ranks[0].result == [4, True]
+    assert_rank_0_waits(ranks)
+
+
 def test_the_first_exchange_is_start_up(watched):
     seconds = watched.ranks("distributed.ddp", first_late=1)[0].phase_seconds
     assert seconds["startup"] > 0.8 > seconds["communication"]

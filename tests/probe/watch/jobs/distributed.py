@@ -53,6 +53,21 @@ def ddp(late=0, first_late=0, kind="plain"):
     return {"losses": losses, "hook calls": len(calls), "graphs": graphs, "breaks": breaks}
 
 
+def hooked_loss(late):
+    """How often a hook on the loss ran, and whether a loss without one is left without."""
+    model, calls, clean = DistributedDataParallel(start()), [], True
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(8):
+        time.sleep(dist.get_rank() * late * bool(step))
+        loss = model(torch.ones(4, 4)).sum()
+        if step % 2:
+            loss.register_hook(lambda _: calls.append(1))
+        loss.backward()
+        clean &= bool(step % 2) or loss._backward_hooks is None
+        optimizer.step()
+    return len(calls), clean
+
+
 def fsdp(version, late):
     from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
