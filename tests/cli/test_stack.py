@@ -6,12 +6,11 @@ import os
 import re
 import signal
 
-import httpx
 import psutil
 import pytest
 
 from standin import StandIn
-from support.processes import eventually, joulewatch, promtool_complaints
+from support.processes import HTTP, eventually, joulewatch, promtool_complaints
 from support.servers import browsing
 
 
@@ -23,7 +22,7 @@ def test_up_starts_all_three_and_ctrl_c_stops_all_three(processes, tmp_path):
     driver = StandIn(tmp_path, gpus=2)
     up = processes.serve("up", "--scrape-interval=1s", env=driver.env)
     urls = [address(up, part) for part in ("Exporter", "Analytics", "Dashboard")]
-    report = eventually(lambda: (r := httpx.get(f"{urls[1]}/api/v1/report").json())["gpus"] and r)
+    report = eventually(lambda: (r := HTTP.get(f"{urls[1]}/api/v1/report").json())["gpus"] and r)
     assert ([gpu["state"] for gpu in report["gpus"]], report["simulated"]) == (["idle", "idle"], False)
     children = psutil.Process(up.pid).children(recursive=True)
 
@@ -36,7 +35,7 @@ def test_up_starts_all_three_and_ctrl_c_stops_all_three(processes, tmp_path):
 
 def test_up_with_no_accelerator_keeps_running_points_to_the_demo_and_simulates_nothing(processes, tmp_path):
     up = processes.serve("up", env=StandIn(tmp_path, gpus=0).env)
-    report = httpx.get(f"{address(up, 'Analytics')}/api/v1/report").json()
+    report = HTTP.get(f"{address(up, 'Analytics')}/api/v1/report").json()
     assert "No accelerator was found" in up.output
     assert (report["gpus"], report["simulated"], report["energy"]["gpu_joules"]) == ([], False, None)
     with browsing(up.url) as page:
@@ -47,7 +46,7 @@ def test_the_demo_opens_on_history_marked_as_simulated_and_goes_on(processes, tm
     demo = processes.serve("demo", "--data-dir", tmp_path / "data")
     analytics = address(demo, "Analytics")
     period = {"from": "now-1d"}
-    report = httpx.get(f"{analytics}/api/v1/report", params=period).json()
+    report = HTTP.get(f"{analytics}/api/v1/report", params=period).json()
     assert report["simulated"]
     assert ("cooling_degraded", "sim-03", ["3"]) in [(a["kind"], a["node"], a["gpus"]) for a in report["alerts"]]
     ended = next(job for job in report["jobs"] if job["current_state"] is None)
@@ -58,10 +57,10 @@ def test_the_demo_opens_on_history_marked_as_simulated_and_goes_on(processes, tm
             assert incident in page.inner_text("#incidents")
         page.click("text=Cooling degraded: sim-03 GPU 3")
         assert "holds back job 4702" in page.inner_text("#page-gpu #state")
-    metrics = httpx.get(f"{analytics}/metrics").text
+    metrics = HTTP.get(f"{analytics}/metrics").text
     assert 'kind="cooling_degraded",node="sim-03",scope="gpu"} 1' in metrics
     assert promtool_complaints(metrics) == ""
-    eventually(lambda: httpx.get(f"{analytics}/api/v1/report").json()["data_until"] > report["to"])
+    eventually(lambda: HTTP.get(f"{analytics}/api/v1/report").json()["data_until"] > report["to"])
 
     flags = "report", "--analytics", analytics, "--from", "now-1d", "--to", report["data_until"] - 60
     totals = []

@@ -12,6 +12,8 @@ import httpx
 from support import needs
 
 JOULEWATCH = str(Path(sys.executable).with_name("joulewatch"))
+# A new client loads the CA bundle, which costs far more than the request, and tests poll.
+HTTP = httpx.Client(timeout=30, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def joulewatch(*args, env=None, cwd=None, program=JOULEWATCH):
@@ -27,7 +29,7 @@ def free_port():
 
 def eventually(check, timeout=60):
     """The first true result of `check`. Refused connections count as not yet."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         try:
             result = check()
@@ -35,8 +37,9 @@ def eventually(check, timeout=60):
             result = None
         if result:
             return result
-        assert time.monotonic() < deadline, f"still not true after {timeout} s"
-        time.sleep(0.1)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still not true after {timeout} s"
+        time.sleep(min(0.5, max(0.1, waited / 20)))
 
 
 def promtool_complaints(page):
@@ -57,7 +60,7 @@ class Process(subprocess.Popen):
         return self.log.read_text()
 
     def get(self, path, **params):
-        return httpx.get(self.url + path, params=params, timeout=30)
+        return HTTP.get(self.url + path, params=params)
 
     def stop(self):
         self.terminate()
