@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import JSONResponse, Response
 
 from joulewatch import period
+from joulewatch_analytics.garbage import collector_paused
 from joulewatch_analytics.service import Service
 from joulewatch_analytics.views import VIEWS, energy, jobs, view
 from joulewatch_analytics.views.period import Period, Query
@@ -39,7 +40,7 @@ class Views:
         self._lock = threading.Lock()
 
     def json(self, name: str, query: Query) -> bytes:
-        with self._lock:
+        with self._lock, collector_paused():
             kept, key = self._of(query, jobs.explained(name, query)), (name, *sorted(query.items()))
             if key not in kept.views:
                 if len(kept.views) >= KEPT_VIEWS:

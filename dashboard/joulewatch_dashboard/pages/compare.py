@@ -18,7 +18,7 @@ def page(view: Json, visit: Visit) -> Page:
         Column("", lambda line: _title(line["name"]), kind="text"),
         Column(first["id"], lambda line: _figure(line["name"], line["a"], first)),
         Column(second["id"], lambda line: _figure(line["name"], line["b"], second)),
-        Column("Change", lambda line: None if line["change"] is None else f"{line['change']:+,.1%}".replace("-", "−")),
+        Column("Change", lambda line: _change(line["change"])),
     ]
     stepped = {
         f"Job {own['id']}": ranks for own in (first, second) if (ranks := [*filter(job.has_phases, own["ranks"])])
@@ -48,6 +48,10 @@ def _title(name: str) -> str:
     words = {"gpu": "GPU", "it": "IT", "pue": "PUE", "kwh": "kWh", "joules": "energy", "watts": ""}
     title = " ".join(words.get(word, word) for word in name.split("_")).strip()
     return title[0].upper() + title[1:]
+
+
+def _change(share: float | None) -> str | None:
+    return None if share is None else f"{share:+,.1%}".replace("-", "−") if round(share, 3) else "same"
 
 
 def _figure(name: str, figure: float | None, own: Json) -> Content:
