@@ -1,8 +1,8 @@
 """Thermal early warning on simulated fleets, beside two fixed thresholds and Prometheus's `predict_linear`.
 
-    python benchmarks/thermal.py [--seed 2000] [--fleets 10]
+    python benchmarks/thermal.py [--seed 4000] [--fleets 10]
 
-Seeds below 2000 were seen in tuning. Every figure is simulated.
+Seeds below 4000 may have been seen in tuning. Every figure is simulated.
 """
 
 import argparse
@@ -230,7 +230,7 @@ def measure(seed, number):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=4000)
     parser.add_argument("--fleets", type=int, default=10)
     args = parser.parse_args()
     totals = {}

@@ -201,3 +201,19 @@ def test_a_steady_climb_at_a_new_load_is_flagged_sooner_when_the_limit_is_close(
     )
     assert close.start <= far.start - 300
     assert hour_of(close.start) < 3 + (87 - 70) / 25 - 1 / 6
+
+
+@pytest.mark.parametrize(("wander", "flagged"), [(0, True), (3, False)])
+def test_a_steep_climb_at_a_load_never_seen_is_flagged_unless_the_gpu_is_known_to_wander(wander, flagged):
+    times = hours(3.6, 60)
+    extra = ramp(times, 3, 25) + wander * np.sin(times * 40) * (times < 3)
+    alerts = cooling(heated(times, gpus_of(1, 1), np.where(times < 3, 0.5, 1.0), extra))
+    assert any(hour_of(alert.start) < 3.35 for alert in alerts) == flagged
+
+
+@pytest.mark.parametrize(("climbing", "flagged"), [([1], [DEGRADED]), ([1, 2], [])])
+def test_a_steep_climb_at_a_load_never_seen_is_flagged_far_from_the_limit_if_no_peer_shares_it(climbing, flagged):
+    times = hours(3.4, 60)
+    extra = only(climbing, 4) * ramp(times, 3, 25)
+    frame = heated(times, NODE, np.where(times < 3, 0.3, 0.8), extra, throttle_temperature_celsius=120.0)
+    assert kinds(cooling(frame)) == flagged

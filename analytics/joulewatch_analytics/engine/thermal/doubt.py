@@ -13,6 +13,8 @@ from joulewatch_analytics.frame import Array, Bools, Floats
 NEW_MIX_CELSIUS, NEW_MIX_LOAD, NEW_TRAFFIC_CELSIUS = 2.0, 0.35, 8.0
 # One GPU's exhaust can warm the one behind it by 13 °C. Below this load that is no danger, and gets this much more.
 PREHEAT_CELSIUS, PREHEAT_LOAD = 6.0, 0.7
+# When its neighbours stop, fans slow down, and a recorded A40 that works on gets 7 °C hotter. It is allowed this much.
+SLOWED_CELSIUS = 2.0
 # Fans and chassis answer a neighbour over most of an hour, so each set of lessons tells only this share of its effect.
 NEIGHBOUR_SHARE = 0.5
 _FAMILIAR_SHARES = np.where(np.arange(TERMS) < NEIGHBOURS.start, 1, NEIGHBOUR_SHARE).astype(np.float32)
@@ -59,6 +61,8 @@ class Doubt:
         mix = NEW_MIX_CELSIUS**2 * np.minimum(moved / NEW_MIX_LOAD**2, 1)
         heated = np.maximum(others.max(axis=0), 0)
         mix += (PREHEAT_CELSIUS * heated * np.maximum(1 - values[..., LOAD] / PREHEAT_LOAD, 0)) ** 2
+        relieved = np.clip(-others.sum(axis=0), 0, 1)
+        mix += (SLOWED_CELSIUS * relieved * values[..., LOAD]) ** 2
         return np.stack([mix, mix + (NEW_TRAFFIC_CELSIUS * change[MEMORY]) ** 2])
 
     def forget(self, gpus: Bools) -> None:

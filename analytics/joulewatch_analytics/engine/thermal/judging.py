@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from joulewatch_analytics.engine.memory import Memory
-from joulewatch_analytics.engine.thermal import recovery, urgency
+from joulewatch_analytics.engine.thermal import creep, recovery, urgency
 from joulewatch_analytics.engine.thermal.doubt import Doubt, size
 from joulewatch_analytics.engine.thermal.lessons import STRETCH_STEPS, Lessons
 from joulewatch_analytics.engine.thermal.model import Model
@@ -41,6 +41,7 @@ class Judged:
 
     `excess` is the rise over the GPU's own history, and `residual` the part that the model has not absorbed. `rise`
     leaves out what a room does in a day. `full` is the prediction for full power, and `severity` a fault's share of it.
+    `creep` is a small rise that was seen without the model, or NaN.
     """
 
     residual: Floats
@@ -49,6 +50,7 @@ class Judged:
     full_doubt: Floats
     band: Floats
     rise: Floats
+    creep: Floats
     severity: Floats
     inlet_rise: Floats
     score: Floats
@@ -61,9 +63,10 @@ def judge(memory: Memory, terms: Terms, seating: Seating, first: int, limits: Fl
     count = len(terms.times)
     edges = sorted({0, count, *range(-first % STRETCH_STEPS, count, STRETCH_STEPS)})
     lessons, parts = Lessons(memory), []
+    crept = creep.measure(memory, terms, seating, first)
     for start, end in pairwise(edges):
         lessons.learn()
-        part = _stretch(memory, lessons, terms, seating, slice(start, end), first + start, limits[:, start:end])
+        part = _stretch(memory, lessons, terms, seating, crept, slice(start, end), first + start, limits)
         parts.append(part)
         if (first + end) % STRETCH_STEPS == 0:
             accepted = lessons.accepted(seating, terms.times[end - 1 : end])[0]
@@ -74,7 +77,14 @@ def judge(memory: Memory, terms: Terms, seating: Seating, first: int, limits: Fl
 
 
 def _stretch(
-    memory: Memory, lessons: Lessons, terms: Terms, seating: Seating, rows: slice, number: int, limits: Floats
+    memory: Memory,
+    lessons: Lessons,
+    terms: Terms,
+    seating: Seating,
+    crept: creep.Creep,
+    rows: slice,
+    number: int,
+    limits: Floats,
 ) -> Judged:
     model, doubt = Model.of(memory), Doubt.of(memory)
     times, load, dense = terms.times[rows], terms.load[rows], ~terms.sparse[rows]
@@ -112,15 +122,22 @@ def _stretch(
     worn = stayed * counted >= np.maximum(WEAR_CELSIUS, LASTING_SIGMAS * np.sqrt(errors))
     quick *= counted * ((unexplained >= recovery.CLEAR_CELSIUS) & dense)
     revised = np.arange(number + 1 - urgency.STEPS, number + len(times)) % STRETCH_STEPS == 0
-    urgent = urgency.passes(memory, terms, rows, limits, unexplained, quick, unfamiliar[0], revised)
+    urgent, steep = urgency.judge(
+        memory, terms, seating, rows, limits[:, rows], unexplained, quick, unfamiliar[0], revised
+    )
     above = (score >= 1) | worn.any(axis=0) | urgent
     lasted = memory.since("thermal.below", ~above, terms.fresh[rows], 0.0)
     hot = above & (lasted + (urgent | (score >= BY_FAR)) >= HOT_STEPS)
 
+    creeping = crept.score[rows] * ready[0] * dense
+    hot |= steep | ((creeping >= 1) & crept.marked[rows, None])
+    # Peers that are part of the way there tell how far a fault reaches.
+    small = np.where(creeping >= SUSPECT / 2, crept.celsius[rows], np.nan)
+
     excess = (np.maximum(residual, lasting) + warm_air) * ready
     rise = np.fmax.reduce(np.maximum(np.maximum(residual, lasting - SWING_CELSIUS) + warm_air, stayed) * counted)
     worn_out = np.fmax.reduce(wear) >= WEAR_CELSIUS - 1
-    severity, degraded = recovery.follow(memory, times, load, hot, np.fmax.reduce(excess), worn_out, accepted)
+    severity, degraded = recovery.follow(memory, times, load, hot, np.fmax.reduce(excess), small, worn_out, accepted)
     full, full_doubt = model.predict(terms.full[rows])
     return Judged(
         residual * ready,
@@ -128,10 +145,11 @@ def _stretch(
         full * ready,
         full_doubt,
         band[0] * ready[0],
-        rise,
+        np.fmax(rise, small),
+        small,
         severity,
         inlet_rise,
-        score,
+        np.fmax(score, creeping),
         hot,
         degraded,
     )

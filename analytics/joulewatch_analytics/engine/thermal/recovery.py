@@ -12,20 +12,25 @@ CLEAR_CELSIUS, CLEAR_SECONDS = 3.5, 600.0
 TELLING_SHARE, TELLING_CELSIUS = 0.7, 5.0
 # A rise of weeks is no larger than a day's swing, and a cool weekend does not end it.
 WORN_CLEAR_SECONDS = 3 * DAY
-# Scaling a rise up from a lower load than this would scale its error up too far.
-MIN_LOAD = 0.25
+# A creep is smaller than what counts as cool, so only work ends it sooner than this.
+FAINT_CLEAR_SECONDS = DAY / 4
+# Scaling a rise up from a lower load than this would scale its error up too far. A creep's error is small.
+MIN_LOAD, MIN_CREEP_LOAD = 0.25, 0.1
 
 
 def follow(
-    memory: Memory, times: Floats, load: Floats, hot: Bools, excess: Floats, worn: Bools, accepted: Bools
+    memory: Memory, times: Floats, load: Floats, hot: Bools, excess: Floats, creep: Floats, worn: Bools, accepted: Bools
 ) -> tuple[Floats, Bools]:
     """What a fault would add at full power, and where one stands."""
     if not (hot.any() or memory.get("thermal.degraded", False).any()):
         return np.full(hot.shape, np.nan), hot
-    severity = memory.latest("thermal.severity", excess / np.clip(load, MIN_LOAD, 1), hot)
+    scaled = np.fmax(excess / np.clip(load, MIN_LOAD, 1), creep / np.clip(load, MIN_CREEP_LOAD, 1))
+    severity, excess = memory.latest("thermal.severity", scaled, hot), np.fmax(excess, creep)
     flagged_load = memory.latest("thermal.flagged_load", load, hot)
-    telling = (load >= TELLING_SHARE * flagged_load) | (severity * load >= TELLING_CELSIUS)
-    cool = telling & (excess < CLEAR_CELSIUS) & ~hot
-    over = seconds_since(memory, "thermal.not_cool", times, ~cool) >= np.where(worn, WORN_CLEAR_SECONDS, CLEAR_SECONDS)
+    plain = severity * load >= TELLING_CELSIUS
+    cool = ((load >= TELLING_SHARE * flagged_load) | plain) & (excess < CLEAR_CELSIUS) & ~hot
+    faint = (memory.latest("thermal.flagged_excess", excess, hot) < CLEAR_CELSIUS) & ~plain
+    needed = np.select([worn, faint], [WORN_CLEAR_SECONDS, FAINT_CLEAR_SECONDS], CLEAR_SECONDS)
+    over = seconds_since(memory, "thermal.not_cool", times, ~cool) >= needed
     degraded = latched(memory, "thermal.degraded", hot, over | accepted)
     return np.where(degraded, severity, np.nan), degraded

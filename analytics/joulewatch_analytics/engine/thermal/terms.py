@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulewatch_analytics.engine.intervals import expiry_seconds
-from joulewatch_analytics.engine.memory import either, known
+from joulewatch_analytics.engine.memory import either, known, ratio
 from joulewatch_analytics.engine.thermal.seating import BOARD, Seating
 from joulewatch_analytics.engine.thermal.steps import STEP_SECONDS, Steps, seconds_since
 from joulewatch_analytics.frame import Array, Bools, Floats
@@ -20,6 +20,10 @@ FILLED = 0.6
 TYPICAL_WATTS = 300.0
 # Up to about this load fans rest at their least speed, so each watt counts for more.
 KNEE_LOAD = 0.3
+# Roughness is averaged over this long, from the steps in which load moves less than this.
+ROUGHNESS_SECONDS, STEADY_LOAD = 2 * 3600.0, 0.02
+# It counts in full after about half an hour at full load.
+ROUGHNESS_FILLED = 0.2
 
 OFFSET, ROOM, WEAR, WEAR_SLOPE, LOAD, BEND, KNEE, SINK, CHASSIS, MEMORY, INLET, FAN = range(12)
 NEIGHBOURS = slice(FAN + 1, FAN + BOARD)
@@ -30,9 +34,10 @@ TERMS = NEIGHBOURS.stop
 class Terms:
     """`values` is step × GPU × term, `celsius` is sensor × step × GPU, and the others are step × GPU.
 
-    `celsius` is NaN where a step cannot be judged. `unrest` is the change of load that has yet to settle. `full` is
-    like `values`, for a node that has long run at its power limit. `rated` says whether that limit is known.
-    `sparse` samples are too far apart to show what power led up to a temperature.
+    `celsius` is NaN where a step cannot be judged. `unrest` is the change of load that has yet to settle, and
+    `roughness` the °C a second by which the core usually moves at a steady load. `full` is like `values`, for a node
+    that has long run at its power limit. `rated` says whether that limit is known. `sparse` samples are too far apart
+    to show what power led up to a temperature.
     """
 
     times: Floats
@@ -44,6 +49,7 @@ class Terms:
     celsius: Floats
     load: Floats
     unrest: Floats
+    roughness: Floats
     inlet_celsius: Floats
     rated: Bools
 
@@ -119,9 +125,21 @@ def of(steps: Steps, seating: Seating, load: Floats, rated: Bools, trusted: Bool
         celsius,
         np.nan_to_num(level),
         np.fmax(unrest, others / 2),
+        _roughness(steps, celsius[0], level),
         inlet,
         rated,
     )
+
+
+def _roughness(steps: Steps, celsius: Floats, load: Floats) -> Floats:
+    """It is work that tells, since at rest every GPU is smooth. One that has hardly worked is taken to be so."""
+    warmed, moved = (
+        values - steps.memory.previous(f"thermal.roughness.{name}", values, steps.fresh)
+        for name, values in (("celsius", celsius), ("load", load))
+    )
+    paces = np.where(np.abs(moved) <= STEADY_LOAD, ratio(np.abs(warmed), steps.seconds), np.nan)
+    mean, filled = steps.lagged("roughness", paces, ROUGHNESS_SECONDS, load**2)
+    return np.asarray(np.nan_to_num(mean) * np.minimum(filled / ROUGHNESS_FILLED, 1))
 
 
 def _from_first(steps: Steps, name: str, values: Floats) -> Floats:

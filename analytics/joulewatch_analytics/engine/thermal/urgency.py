@@ -1,21 +1,30 @@
 """A GPU that is closing in on its limit has no time to wait for certainty, so less of a rise counts."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from joulewatch_analytics.engine.memory import Memory, ratio
+from joulewatch_analytics.engine.memory import Memory, known, ratio
+from joulewatch_analytics.engine.thermal.creep import PEER_SHARE, PEERS
+from joulewatch_analytics.engine.thermal.seating import Seating
 from joulewatch_analytics.engine.thermal.terms import Terms
-from joulewatch_analytics.frame import Bools, Floats
+from joulewatch_analytics.frame import Array, Bools, Floats, Ints
 
 # The share of a threshold that is left at the limit itself, and how far below the limit it starts to fall.
 NEAR_SHARE, NEAR_CELSIUS = 0.75, 8.0
 # That holds only at a load that the model knows. At a new one, a healthy GPU may well end up near its limit.
 FAMILIAR_CELSIUS2 = 1.0
 # The same for a steady climb, by the time that it leaves. A model that is wrong about a load errs by a constant.
-CLIMB_SHARE, CLIMB_SECONDS = 0.5, (1800.0, 3600.0)
-STEPS, LAST_STEPS = 16, 5
-# Healthy A40s wander by 8 °C in ten minutes, but in jerks. A fault's pace is this many times its mean deviation.
-EVEN = 1.2
-# A chassis that warms through slows down, and a fault keeps this share of its pace.
+CLIMB_SHARES, CLIMB_SECONDS = (0.5, 0.85), (1800.0, 3600.0)
+STEPS = 16
+# A climb of this much in fewer steps counts however wide the band is, with this little time left or beyond all peers.
+STEEP_STEPS, STEEP_CELSIUS, STEEP_SECONDS = 10, 3.0, 2400.0
+# Recorded A40s wander by 8 °C in ten minutes, at a mean pace of 0.45 °C a minute or more. A GPU as rough as that has no
+# steep climb, and keeps this share.
+MAX_ROUGHNESS, ROUGH_SHARE = 0.35 / 60, 0.7
+# A fault's pace is this many times its mean deviation, and more in the fewer steps.
+EVEN, STEEP_EVEN = 1.2, 2.0
+# A chassis that warms through slows down, and a fault keeps this share of its pace in the last third.
 KEPT_PACE = 0.95
 # Slower than this, the room's own swing could be all there is.
 MIN_CELSIUS_PER_SECOND = 3 / 3600
@@ -23,17 +32,36 @@ MIN_CELSIUS_PER_SECOND = 3 / 3600
 MAX_UNREST, MAX_MOVED = 0.3, 0.15
 
 
-def passes(
+@dataclass(frozen=True)
+class _Courses:
+    """Arrays of case × step, up to the step that is judged. A pace is `counted` unless the model has just learned."""
+
+    celsius: Array
+    paces: Array
+    counted: Bools
+
+    def climb(self, steps: int, even: float) -> tuple[Floats, Bools]:
+        """°C a step over the last `steps`, and whether that has been steady."""
+        paces, counted, last = self.paces[:, -steps:], self.counted[:, -steps:], steps // 3
+        pace = paces.mean(axis=1, where=counted)
+        steady = pace >= even * np.abs(paces - pace[:, None]).mean(axis=1, where=counted)
+        steady &= paces[:, -last:].mean(axis=1, where=counted[:, -last:]) >= KEPT_PACE * pace
+        # Power that falls at a pinned temperature widens the rise too, and brings the limit no closer.
+        return np.minimum(pace, (self.celsius[:, -1] - self.celsius[:, -1 - steps]) / steps), steady
+
+
+def judge(
     memory: Memory,
     terms: Terms,
+    seating: Seating,
     rows: slice,
     limits: Floats,
     rise: Floats,
     score: Floats,
     unfamiliar: Floats,
     revised: Bools,
-) -> Bools:
-    """For each step and GPU, whether `score`, a share of the usual threshold, passes a lowered one.
+) -> tuple[Bools, Bools]:
+    """For each step and GPU: whether `score`, a share of the usual threshold, passes a lowered one; and a steep climb.
 
     `limits`, `rise` above the model and `score` are sensor × step × GPU. `unfamiliar` is the variance allowed for a new
     mix of loads. `revised` marks each first step after the model has learned, from STEPS - 1 steps before `rows`.
@@ -44,23 +72,36 @@ def passes(
         memory.with_history(f"thermal.urgency.{number}", values, steps, STEPS)
         for number, values in enumerate((terms.load[rows], *terms.celsius[:, rows], *rise))
     ]
-    passed = np.zeros((count, width), bool)
-    settled = (terms.unrest[rows] <= MAX_UNREST) & (np.abs(loads[STEPS:] - loads[:count]) <= MAX_MOVED)
-    doubtful = (score >= CLIMB_SHARE) & settled
+    passed, steep = np.zeros((2, count, width), bool)
+    doubtful = (score > 0) & (terms.unrest[rows] <= MAX_UNREST)
     for sensor in np.flatnonzero(doubtful.any(axis=(1, 2))):
         step, gpu = np.nonzero(doubtful[sensor])
         window = step[:, None] + np.arange(STEPS + 1)
-        celsius, rises = (own[window, gpu[:, None]] for own in histories[sensor::2])
-        seconds = terms.step_seconds[rows][step, gpu]
-        paces, counted = np.diff(rises) / seconds[:, None], ~revised[window[:, :-1]]
-        pace = paces.mean(axis=1, where=counted)
-        steady = pace >= EVEN * np.abs(paces - pace[:, None]).mean(axis=1, where=counted)
-        steady &= paces[:, -LAST_STEPS:].mean(axis=1, where=counted[:, -LAST_STEPS:]) >= KEPT_PACE * pace
-        # Power that falls at a pinned temperature widens the rise too, and brings the limit no closer.
-        pace = np.minimum(pace, (celsius[:, -1] - celsius[:, 0]) / (STEPS * seconds))
-        left = limits[sensor, step, gpu] - celsius[:, -1]
+        load, celsius, rises = (own[window, gpu[:, None]] for own in (loads, *histories[sensor::2]))
+        courses = _Courses(celsius, np.diff(rises), ~revised[window[:, :-1]])
+        seconds, left = terms.step_seconds[rows][step, gpu], limits[sensor, step, gpu] - celsius[:, -1]
+
+        pace, steady = courses.climb(STEPS, EVEN)
         near = np.interp(left, (0, NEAR_CELSIUS), (NEAR_SHARE, 1))
-        climbing = np.interp(ratio(left, pace * steady), CLIMB_SECONDS, (CLIMB_SHARE, 1))
+        climbing = np.interp(ratio(left * seconds, pace * steady), CLIMB_SECONDS, CLIMB_SHARES)
         share = np.fmin(np.where(unfamiliar[step, gpu] <= FAMILIAR_CELSIUS2, near, 1), climbing)
-        passed[step, gpu] |= (pace >= MIN_CELSIUS_PER_SECOND) & (share < 1) & (score[sensor, step, gpu] >= share)
-    return passed
+        smooth = terms.roughness[rows][step, gpu] <= MAX_ROUGHNESS
+        share = np.where(smooth, share, np.maximum(share, ROUGH_SHARE))
+        rising = (pace >= MIN_CELSIUS_PER_SECOND * seconds) & (np.abs(load[:, -1] - load[:, 0]) <= MAX_MOVED)
+        passed[step, gpu] |= rising & (share < 1) & (score[sensor, step, gpu] >= share)
+
+        pace, steady = courses.climb(STEEP_STEPS, STEEP_EVEN)
+        steady &= smooth & (np.ptp(load[:, -STEEP_STEPS - 4 :], axis=1) <= MAX_MOVED)
+        if (steady := steady & (pace * STEEP_STEPS >= STEEP_CELSIUS)).any():
+            alone = _lead(seating, histories[sensor], loads[STEPS:], step, gpu) >= STEEP_CELSIUS
+            steep[step, gpu] |= steady & (alone | (left * seconds <= pace * STEEP_SECONDS))
+    return passed, steep
+
+
+def _lead(seating: Seating, celsius: Array, load: Array, step: Ints, gpu: Ints) -> Floats:
+    """For each case, how much more it has warmed in STEEP_STEPS than any peer. NaN with too few at its load."""
+    warmed = celsius[STEPS:] - celsius[STEPS - STEEP_STEPS : -STEEP_STEPS]
+    peers, loads = (seating.on_boards(own)[step, :, seating.boards[gpu]] for own in (warmed, load))
+    peers[np.arange(len(gpu)), seating.seats[gpu]] = np.nan
+    enough = (known(peers) & (loads >= PEER_SHARE * load[step, gpu, None])).sum(axis=1) >= PEERS
+    return np.where(enough, warmed[step, gpu] - np.fmax.reduce(peers, axis=1), np.nan)

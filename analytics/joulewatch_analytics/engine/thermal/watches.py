@@ -19,6 +19,8 @@ from joulewatch_analytics.frame import Bools, Floats, Ints
 THROTTLING_SECONDS = 60.0
 # An inlet that has risen by this share of the GPUs' own rise is the cause of it.
 INLET_SHARE = 0.5
+# Less than this counts only at a low load, and would not look like a fault without a word on that.
+FAINT_CELSIUS = 3.0
 
 _CAUSES = {
     GPU: "Check its heat sink or cold plate, and the airflow to it.",
@@ -57,7 +59,9 @@ class Watcher:
             if inlet >= INLET_SHARE * rise:
                 cause = f"The inlet air is {inlet:.0f} °C warmer than before: check the aisle's cooling."
             what = "Memory is " if heat["in_memory"][tick, gpu] > 0 else "Up to " if scope else ""
-            return f"{what}{rise:.0f} °C hotter than its power explains. {cause}", {"excess_celsius": round(rise, 1)}
+            more = ", which would be more under load" if rise < FAINT_CELSIUS else ""
+            summary = f"{what}{rise:.0f} °C hotter than its power explains{more}. {cause}"
+            return summary, {"excess_celsius": round(rise, 1)}
 
         def forecast(tick: int, gpu: int, scope: int) -> tuple[str, Details]:
             seconds = [60 * round(heat[f"{end}_seconds"][tick, gpu] / 60) for end in ("soonest", "latest")]

@@ -1,0 +1,173 @@
+"""A small, gradual rise, seen with no model: a GPU against itself at a time when its whole board drew the same.
+
+At rest, a fault that will throttle the next job adds only a degree or two, which is less than the model's errors. But
+like with like leaves only the room and the fans, and those move the GPU's peers too.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from joulewatch_analytics.engine.memory import Memory, either, known
+from joulewatch_analytics.engine.teams import Teams
+from joulewatch_analytics.engine.thermal.seating import Seating, median, two_highest
+from joulewatch_analytics.engine.thermal.terms import CHASSIS, Terms
+from joulewatch_analytics.frame import Array, Bools, Floats
+
+# A mark is a mean of this many steps. A GPU is set against the marks of nearly three hours, and a whole node against
+# those of a time in which a room moves little.
+MARK_STEPS, MARKS, NODE_MARKS = 4, 40, 20
+# Loads are alike within this, which is worth under 2 °C.
+LIKE_LOAD = 0.04
+# A board has warmed through once no GPU is further above its load of the last ten minutes.
+SETTLED_LOAD = 0.1
+# The least that counts at rest, and twice that for a node. Recorded idle GPUs gain under half of it on their peers.
+OWN_CELSIUS, NODE_TIMES = 1.6, 2.0
+# A noisy sensor needs this many times its mean change from mark to mark, over the last hours.
+SCATTERS, SCATTER_MARKS = 10.0, 60
+# Fans move a GPU in proportion to its rise, so that grows by this share with each degree above a resting GPU's.
+RESTING_CELSIUS, SHARE_PER_CELSIUS = 40.0, 0.025
+# A CPU that starts work, or a fan that changes speed, makes a step. No 20 minutes hold more of a creep than this.
+JUMP_MARKS, JUMP_SHARE = 5, 0.7
+# Fans that slow down warm the busiest GPU most, so it needs this many peers with this share of its load.
+PEERS, PEER_SHARE = 2, 0.7
+# Recorded busy GPUs wander together by 5 °C, so a node is judged by those at rest.
+RESTING_LOAD = 0.35
+# Peers that have cooled count for no more than this.
+COOLED_CELSIUS = 0.5
+# Extra power is taken to warm a GPU as if all its rise above such a room were in proportion, which overstates it.
+ROOM_CELSIUS = 20.0
+
+
+@dataclass(frozen=True)
+class Creep:
+    """Arrays of step × GPU: a rise and its share of the least that counts, as of the last mark, or 0.
+
+    `marked` is for each step. Only then is a creep known to hold, since a job may have started afterwards.
+    """
+
+    celsius: Floats
+    score: Floats
+    marked: Bools
+
+
+@dataclass(frozen=True)
+class _Marks:
+    """Arrays of mark × seat × board: MARKS of earlier frames, then those of this one, which alone have an `age`.
+
+    `celsius` is NaN where the board has not settled. `age` counts the marks that are of the same GPUs.
+    """
+
+    celsius: Array
+    load: Array
+    inlet: Array
+    age: Array
+
+    def changes(self, marks: int) -> Iterator[tuple[Array, Array, Array]]:
+        """Since each earlier mark: the rise, the part that power cannot explain, and the inlet's. NaN if unlike."""
+        celsius, load = self.celsius[MARKS:], self.load[MARKS:]
+        slope = np.maximum(celsius - ROOM_CELSIUS, 0) / np.maximum(load, LIKE_LOAD)
+        for back in range(1, marks + 1):
+            then = slice(MARKS - back, -back)
+            moved = load - self.load[then]
+            alike = (np.fmax.reduce(np.abs(moved), axis=1, keepdims=True) < LIKE_LOAD) & (back + 1 <= self.age)
+            rise = celsius - self.celsius[then] + np.where(alike, np.float32(0), np.nan)
+            yield rise, rise - slope * np.maximum(moved, 0), self.inlet[MARKS:, 0] - self.inlet[then, 0]
+
+
+def measure(memory: Memory, terms: Terms, seating: Seating, first: int) -> Creep:
+    """`first` is the number of the first step, which fixes where marks fall."""
+    marked = (first + 1 + np.arange(len(terms.times))) % MARK_STEPS == 0
+    found = np.zeros((2, *terms.load.shape))
+    if marks := _marks(memory, terms, seating, marked):
+        size = 1 + SHARE_PER_CELSIUS * np.maximum(marks.celsius[MARKS:] - RESTING_CELSIUS, 0)
+        own, shared = _of_gpus(marks), _of_nodes(marks, seating, size)
+        least = np.maximum(OWN_CELSIUS, SCATTERS * _scatter(memory, marks, seating, size))
+        score = np.fmax(own / size, shared / NODE_TIMES) / least
+        found[:, marked] = np.nan_to_num(seating.of_seats(np.stack([np.fmax(own, shared * size), score])))
+    where = np.broadcast_to(marked[:, None], terms.load.shape)
+    celsius = memory.latest("thermal.creep.rise", found[0], where, 0.0)
+    return Creep(celsius, memory.latest("thermal.creep.score", found[1], where, 0.0) * known(terms.celsius[0]), marked)
+
+
+def _marks(memory: Memory, terms: Terms, seating: Seating, marked: Bools) -> _Marks | None:
+    rows, width, read = np.flatnonzero(marked), memory.size, known(terms.celsius[0])
+    # Marks from before a GPU's first reading are another GPU's, and those from before it was accepted are void.
+    accepted = (seating.accepted <= terms.times[:, None, None]).sum(axis=-1)
+    renewed = read & (accepted != memory.previous("thermal.creep.accepted", accepted, read, -1))
+    age = memory.since("thermal.creep.age", renewed, np.ones_like(read))[rows] / MARK_STEPS
+    celsius, load = (
+        memory.with_history(f"thermal.creep.steps.{name}", values, np.full(width, len(marked)), MARK_STEPS - 1)
+        for name, values in (("celsius", terms.celsius[0]), ("load", terms.load))
+    )
+    if not len(rows) or seating.seats.max() < PEERS:
+        return None
+
+    def mean(values: Array) -> Array:
+        return np.asarray(sum(values[rows + shift] for shift in range(MARK_STEPS)) / np.float32(MARK_STEPS))
+
+    def seated(name: str, values: Array) -> Array:
+        return seating.on_boards(memory.with_history(f"thermal.creep.{name}", values, np.full(width, len(rows)), MARKS))
+
+    load = seated("load", mean(load))
+    moved = np.fmax.reduce(np.abs(load[MARKS:] - load[MARKS - 1 : -1]), axis=1)[:, seating.boards]
+    settled = (moved < LIKE_LOAD) & (seating.board_highest(-terms.values[rows, :, CHASSIS]) < SETTLED_LOAD)
+    youngest = -np.fmax.reduce(seating.on_boards(-age), axis=1, keepdims=True)
+    inlet = seated("inlet", terms.inlet_celsius[rows])
+    return _Marks(seated("celsius", np.where(settled, mean(celsius), np.nan)), load, inlet, youngest)
+
+
+def _scatter(memory: Memory, marks: _Marks, seating: Seating, size: Array) -> Array:
+    """The mean change from one mark to the next, beyond the board's own, as if at rest."""
+    rise, *_ = next(marks.changes(1))
+    changes = seating.of_seats(np.abs(rise - median(rise)[:, None]) / size)
+    mean, count = memory.get("thermal.creep.scatter", 0.0), memory.get("thermal.creep.scatter_marks", 0)
+    for row in changes:
+        count[:] = np.minimum(count + known(row), SCATTER_MARKS)
+        mean += np.nan_to_num(row - mean) / np.maximum(count, 1)
+        row[:] = mean
+    return seating.on_boards(changes)
+
+
+def _of_gpus(marks: _Marks) -> Array:
+    """How far each GPU has risen beyond the peer that has risen most."""
+    gradual, best = _Gradual(), np.zeros_like(marks.load[MARKS:])
+    for rise, own, _ in marks.changes(MARKS):
+        first, second = (one[:, None] for one in two_highest(rise))
+        lead = own - np.maximum(np.where(rise == first, second, first), -COOLED_CELSIUS)
+        np.fmax(best, lead * gradual.holds(lead), out=best)
+    load = np.where(known(marks.celsius[MARKS:]), marks.load[MARKS:], np.nan)
+    return np.asarray(best * ((load[:, None] >= PEER_SHARE * load[:, :, None]).sum(axis=2) > PEERS))
+
+
+def _of_nodes(marks: _Marks, seating: Seating, size: Array) -> Array:
+    """How far each GPU has risen with its board, beyond the inlet or else the rest of its rack, as if at rest."""
+    gradual, best = _Gradual(), np.zeros_like(size)
+    numbers = np.zeros(size.shape[-1], np.int64)
+    numbers[seating.boards] = seating.racks
+    racks = Teams(np.broadcast_to(numbers, best[:, 0].shape), int(numbers.max()) + 1)
+    resting = np.where(marks.load[MARKS:] < RESTING_LOAD, 1 / size, np.nan)
+    for rise, own, inlet in marks.changes(NODE_MARKS):
+        holds = gradual.holds(two_highest(own * resting)[1])
+        middle = median(rise)
+        others = racks.lead(middle)
+        room = either(inlet, np.where(others.top, racks.of_members(others.second), racks.of_members(others.best)))
+        beyond = own - np.maximum(room, 0)[:, None]
+        # Rear slots gain about twice as much as front ones.
+        shared = np.minimum(two_highest(beyond * resting)[1], 2 * middle) * holds
+        np.fmax(best, np.minimum(beyond / size, shared[:, None]), out=best)
+    return best
+
+
+class _Gradual:
+    """Is given a rise since ever earlier marks, and says where no jump is a large part of it."""
+
+    def __init__(self) -> None:
+        self._later: list[Array | float] = [0.0] * JUMP_MARKS
+        self._jump: Array | float = 0.0
+
+    def holds(self, rise: Array) -> Array:
+        self._jump = np.fmax(self._jump, rise - self._later.pop(0))
+        self._later.append(either(rise, self._later[-1]))
+        return np.asarray(self._jump <= JUMP_SHARE * rise)
