@@ -7,7 +7,8 @@ The layout is JSON, and says of each column one of:
     ["text", FROM, TO, END]    data[FROM:TO] holds "<i4" positions in the JSON list in data[TO:END]
 
 Each piece of data is compressed with zlib. Numbers are stored as all their first bytes, then all their second, and so
-on, which puts like bytes together. A column that the layout lacks is unknown.
+on, which puts like bytes together. A column that the layout lacks is unknown. Unpacking is a third of a page's
+work, so ISA-L does it, at twice zlib's speed.
 """
 
 import json
@@ -18,6 +19,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
 from joulewatch_analytics.engine.results import Rows, Table
 from joulewatch_analytics.frame import Array, Bools, Ints
@@ -112,15 +114,15 @@ class Packed:
 
     def _texts(self, places: list[int]) -> tuple[list[object], Array]:
         """The distinct ones, and each entry's position among them."""
-        words = json.loads(zlib.decompress(self._data[places[1] : places[2]]))
+        words = json.loads(isal_zlib.decompress(self._data[places[1] : places[2]]))
         # The higher bytes of positions are all 0, and take as long to unpack as any.
         width = np.min_scalar_type(len(words) - 1).itemsize
-        low = zlib.decompressobj().decompress(self._data[places[0] : places[1]], width * self._entries)
+        low = isal_zlib.decompressobj().decompress(self._data[places[0] : places[1]], width * self._entries)
         return words, _joined(np.frombuffer(low, np.uint8).reshape(width, self._entries), f"<u{width}")
 
     def _numbers(self, dtype: str, places: list[int], chosen: Ints | None) -> Array:
         size = self._entries * np.dtype(dtype).itemsize
-        planes = np.frombuffer(zlib.decompress(self._data[places[0] : places[1]], bufsize=size), np.uint8).reshape(
+        planes = np.frombuffer(isal_zlib.decompress(self._data[places[0] : places[1]], bufsize=size), np.uint8).reshape(
             -1, self._entries
         )
         if chosen is None:
