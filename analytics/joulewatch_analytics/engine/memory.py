@@ -64,18 +64,21 @@ class Memory:
 
     def with_history(self, name: str, values: Floats, rows: Ints, length: int) -> Array:
         """`values` below the `length` rows that came before. Each column has `rows` rows of its own, then padding."""
-        carried = self.get(name, np.full(length, np.nan, np.float32), (length,))
+        kept = self.history(name, length)
         joined = np.empty((length + len(values), self.size), np.float32)
-        joined[:length], joined[length:] = carried.T, values
+        joined[:length], joined[length:] = kept, values
         if len(values) <= FEW_ROWS:
-            kept = np.ascontiguousarray(carried.T)
             for shift in range(1, len(values) + 1):
                 np.copyto(kept, joined[shift : shift + length], where=rows == shift)
         else:
-            kept = take_rows(joined, rows + np.arange(length)[:, None])
-        # Transposed, so that the next call copies whole rows.
-        self.arrays[name] = kept.T
+            kept[:] = take_rows(joined, rows + np.arange(length)[:, None])
         return joined
+
+    def history(self, name: str, length: int) -> Array:
+        """Each member's last values as row × member, oldest first, to be changed in place."""
+        rows = np.ascontiguousarray(self.get(name, np.full(length, np.nan, np.float32), (length,)).T)
+        self.arrays[name] = rows.T
+        return rows
 
     def _filled(self, name: str, values: Array | float, where: Bools, initial: Array | float) -> Array:
         carried = self.get(name, initial)

@@ -1,7 +1,6 @@
 """Each member's recent behaviour, which is what a verdict rests on."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -19,6 +18,10 @@ WINDOW_ENTRIES = 12
 LONG_WINDOW_ENTRIES = 36
 # A loaded model that runs nothing shows blips of utilization that average under this.
 IDLE_UTILIZATION = 0.02
+CACHED_CELLS = 2**17
+
+# From a signal's name and entries: the sum and the number of each window's known values, and whether its last two lack.
+Totals = Callable[[str, Floats], tuple[Floats, Array, Bools]]
 
 OF_GPUS = (
     "utilization_ratio",
@@ -119,38 +122,50 @@ def _since_gap(view: View, names: Sequence[str]) -> Figures:
 def _means(memory: Memory, entries: Entries, prefix: str, names: Sequence[str], count: Floats, length: int) -> Figures:
     """Over each entry and those before it: `count` in all, and no more than `length`."""
     means = Figures(entries.valid.shape)
-    rows = entries.valid.sum(axis=0)
     starts = (np.arange(len(count))[:, None] + length - np.minimum(count, length)).astype(np.int64)
-    totals = _direct_totals(starts, length) if len(count) <= FEW_ROWS else partial(_running_totals, starts, length)
+    totals = (_live_totals if len(count) <= FEW_ROWS else _running_totals)(memory, entries.valid, starts, length)
     for name in names:
         if name in entries.values or f"{prefix}.{name}" in memory.arrays:
-            history = memory.with_history(f"{prefix}.{name}", entries[name], rows, length)
-            means[name] = ratio(*totals(history))
+            sums, counts, stopped = totals(f"{prefix}.{name}", entries[name])
             # A signal that has stopped coming is missing, not its old mean. Long ones have holes by their nature.
-            if length == WINDOW_ENTRIES:
-                means[name][np.isnan(history[length:]) & np.isnan(history[length - 1 : -1])] = np.nan
+            means[name] = ratio(sums, counts * ~stopped if length == WINDOW_ENTRIES else counts)
     return means
 
 
-def _running_totals(starts: Ints, length: int, history: Array) -> tuple[Floats, Array]:
-    """The sum and the number of the known values in the rows after each of the `starts`, up to the entry's own."""
-    given = known(history)
-    sums, counts = np.cumsum(np.where(given, history, 0), 0, np.float64), np.cumsum(given, 0, np.int32)
-    return sums[length:] - take_rows(sums, starts), counts[length:] - take_rows(counts, starts)
+def _running_totals(memory: Memory, valid: Bools, starts: Ints, length: int) -> Totals:
+    """`starts` are the rows of the history after which each entry's window begins."""
+    rows = valid.sum(axis=0)
+
+    def totals(name: str, values: Floats) -> tuple[Floats, Array, Bools]:
+        history = memory.with_history(name, values, rows, length)
+        given = known(history)
+        sums, counts = np.cumsum(np.where(given, history, 0), 0, np.float64), np.cumsum(given, 0, np.int32)
+        stopped = ~(given[length:] | given[length - 1 : -1])
+        return sums[length:] - take_rows(sums, starts), counts[length:] - take_rows(counts, starts), stopped
+
+    return totals
 
 
-def _direct_totals(starts: Ints, length: int) -> Callable[[Array], tuple[Floats, Array]]:
-    """The same, and several times faster for a live tick."""
+def _live_totals(memory: Memory, valid: Bools, starts: Ints, length: int) -> Totals:
+    """The same, and several times faster for a live tick. It moves each row and adds it while it is in the cache."""
     inside = [np.arange(row + 1, row + length + 1)[:, None] > own for row, own in enumerate(starts)]
+    at_once = max(CACHED_CELLS // max(memory.size, 1), 1)
 
-    def totals(history: Array) -> tuple[Floats, Array]:
-        sums, counts = np.empty(starts.shape), np.empty(starts.shape, np.uint8)
-        for row, own in enumerate(inside):
-            values = history[row + 1 : row + length + 1]
-            given = (values == values) & own
-            given.view(np.uint8).sum(axis=0, dtype=np.uint8, out=counts[row])
-            # As an integer, a NaN can be multiplied by 0.
-            (values.view(np.int32) * given).view(np.float32).sum(axis=0, dtype=np.float64, out=sums[row])
-        return sums, counts
+    def totals(name: str, values: Floats) -> tuple[Floats, Array, Bools]:
+        history = memory.history(name, length)
+        sums, counts, stopped = np.zeros(valid.shape), np.zeros(valid.shape, np.uint8), np.empty(valid.shape, bool)
+        for entry, (new, moving, own) in enumerate(zip(values, valid, inside, strict=True)):
+            for first in range(0, length, at_once):
+                rows, later = history[first : first + at_once], history[first + 1 : first + at_once + 1]
+                np.copyto(rows[: len(later)], later, where=moving)
+                if len(later) < len(rows):
+                    np.copyto(rows[-1], new, where=moving)
+                given = (rows == rows) & own[first : first + at_once]
+                # As an integer, a NaN can be multiplied by 0.
+                terms = (rows.view(np.int32) * given).view(np.float32)
+                sums[entry] += terms[0] if at_once == 1 else terms.sum(axis=0, dtype=np.float64)
+                counts[entry] += given[0] if at_once == 1 else given.sum(axis=0, dtype=np.uint8)
+            stopped[entry] = np.isnan(history[-2:]).all(axis=0)
+        return sums, counts, stopped
 
     return totals
