@@ -98,6 +98,19 @@ def test_a_gzipped_log_is_named_by_its_stem(read):
     assert read(gzip.compress("\n".join(CLEAN).encode()), "n7.csv.gz")["gpus"][0]["node"] == "n7"
 
 
+@pytest.mark.parametrize("columns", ["power_w", "power_w,energy_j"])
+def test_power_that_is_always_zero_is_missing_and_not_free(read, columns):
+    zeros = ",".join("0" for _ in columns.split(","))
+    report = read(lines(f"timestamp,gpu,{columns},gpu_util_pct", f"{{t}},{{g}},{zeros},{{u}}"))
+    assert (report["energy"]["gpu_joules"], len(report["gpus"])) == (None, 2)
+    assert "'power_w' is always 0 for 2 GPUs" in report["notes"][0]
+
+
+def test_one_gpus_dead_power_sensor_leaves_the_others_energy(read):
+    report = read([line.replace("301.5", "0") for line in CLEAN])
+    assert [gpu["gpu_joules"] for gpu in report["gpus"]] == [pytest.approx(60 * 300.5), None]
+
+
 def test_a_column_can_be_named(read):
     report = read(
         lines("when,card,Leistung [mW],util", "{t},{g},{mw},{u}"), time="when", gpu="card", power="leistung [mw]"

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from joulewatch import wording
 from joulewatch.errors import UserError
 from joulewatch_analytics.frame import Array, Floats, Gpu, Ints, plausible
 from joulewatch_analytics.signals import OWNER
@@ -160,6 +161,11 @@ class Log:
                 and (none := np.isin(values, (-1, _NONE.get(column.kind, -1)))).any()
             ):
                 values = np.where(none, np.nan, values)
+            # Beside power, a counter that stands still is passed over anyway.
+            if column.kind == "power" or (
+                column.kind == "energy" and np.isnan(signals.get("power_watts", np.nan)).all()
+            ):
+                values = self._without_dead_sensors(column, values, samples)
             found, unit = convert(column, values, unit, samples, signals)
             if column.kind == "memory_utilization" and self._is_occupancy(column, found | signals, samples):
                 continue
@@ -180,6 +186,19 @@ class Log:
         full = ~empty if empty.any() else slice(None)
         batch = Batch(of, samples.members[full], samples.times[full], {s: v[full] for s, v in signals.items()})
         return [batch] if len(batch.times) else []
+
+    def _without_dead_sensors(self, column: Column, values: Floats, samples: Rows) -> Floats:
+        """A GPU always draws power, and some drivers give 0 where they cannot measure it."""
+        if not (zero := values == 0).any():
+            return values
+        dead = zero & (np.bincount(samples.members, values > 0) == 0)[samples.members]
+        if dead.any():
+            gpus = wording.counted(len(np.unique(samples.members[dead])), "GPU")
+            self.warnings.append(
+                f"{self.path}: {column.name!r} is always 0 for {gpus}, which cannot be, so it counts as missing. "
+                "Check that the driver reports it."
+            )
+        return np.where(dead, np.nan, values)
 
     def _is_occupancy(self, column: Column, signals: Mapping[str, Floats], samples: Rows) -> bool:
         doubtful = column.kind not in self._chosen and _EITHER_MEMORY.search(squash(column.name))
