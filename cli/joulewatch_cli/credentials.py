@@ -7,16 +7,14 @@ import base64
 import os
 import re
 import ssl
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import httpx
 import yaml
 
-from joulewatch.errors import UserError
-from joulewatch_exporter.web_config import section
+from joulewatch_exporter.web_config import explained, section
 
 _SECTIONS = dict.fromkeys(("authorization", "basic_auth", "tls_config", "http_headers"), dict)
 _KEYS = {
@@ -30,7 +28,7 @@ _HEADER_KEYS = dict.fromkeys(("values", "secrets", "files"), list)
 def client(path: Path, flag: str, urls: Iterable[str]) -> httpx.Client:
     """It talks to the hosts of `urls` and to no other. Files of secrets are read for each request, as they rotate."""
     origins = {_origin(httpx.URL(url)) for url in urls}
-    with _explained(path, flag):
+    with explained(path, flag):
         # This loader leaves every value as text, so that a password of 0123 or a tenant called no stays itself.
         document = section(yaml.load(path.read_text(encoding="utf-8-sig"), yaml.BaseLoader), _SECTIONS, "the file")
         config = document | {name: section(document.get(name), keys, name) for name, keys in _KEYS.items()}
@@ -41,7 +39,7 @@ def client(path: Path, flag: str, urls: Iterable[str]) -> httpx.Client:
         if _origin(request.url) not in origins:
             other = f"{request.url.scheme}://{request.url.netloc.decode()}"
             raise httpx.RequestError(f"it redirects to {other}, for which {flag} is not meant")
-        with _explained(path, flag):
+        with explained(path, flag):
             request.headers.update(_headers(config, path.parent))
         if name := config["tls_config"].get("server_name"):
             request.extensions["sni_hostname"] = name
@@ -51,25 +49,6 @@ def client(path: Path, flag: str, urls: Iterable[str]) -> httpx.Client:
 
 def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
-
-
-@contextmanager
-def _explained(path: Path, flag: str) -> Iterator[None]:
-    try:
-        yield
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        raise UserError(f"{path} is not valid YAML{where}", "Check its indentation and quotes.") from None
-    except ssl.SSLError as error:
-        cause = f"{path} names a certificate or key that cannot be used: {error.reason or error}"
-        raise UserError(cause, "Give PEM files, with the unencrypted key that belongs to the certificate.") from None
-    except OSError as error:
-        raise UserError(f"Cannot read {error.filename}: {error.strerror}", f"Check {flag}.") from None
-    except UnicodeError:
-        raise UserError(f"{path}, or a file that it names, is not UTF-8", "Save it as UTF-8.") from None
-    except ValueError as error:
-        raise UserError(f"In {path}, {error}", f"Mend the file named by {flag}.") from None
 
 
 def _headers(config: Mapping[str, Any], folder: Path) -> dict[str, str]:

@@ -8,7 +8,8 @@ import re
 import secrets
 import ssl
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -122,7 +123,7 @@ def _stamps(access: Access) -> list[tuple[int, int, int] | None]:
 
 
 def _load(path: Path) -> Access:
-    try:
+    with explained(path, "--web.config.file"):
         document = section(yaml.safe_load(path.read_text(encoding="utf-8-sig")), _SECTIONS, "the file")
         tls = section(document.get("tls_server_config"), _TLS_KEYS, "tls_server_config")
         http = section(document.get("http_server_config"), _HTTP_KEYS, "http_server_config")
@@ -135,6 +136,16 @@ def _load(path: Path) -> Access:
         if not all(re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII) for name, value in headers.items()):
             raise ValueError("a header is not one line of ASCII")
         context = _context(tls, files) if tls else None
+    return Access(
+        (path, *files.values()), context, frozenset(map(str, tls.get("client_allowed_sans", ()))), users, headers
+    )
+
+
+@contextmanager
+def explained(path: Path, flag: str) -> Iterator[None]:
+    """Says what is wrong with the YAML file that `flag` names, or with a file that it names in turn."""
+    try:
+        yield
     except yaml.YAMLError as error:
         # The error's own text quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
@@ -144,12 +155,11 @@ def _load(path: Path) -> Access:
         cause = f"{path} names a certificate, key or cipher suite that cannot be used: {error.reason or error}"
         raise UserError(cause, "Give PEM files, with the unencrypted key that belongs to the certificate.") from None
     except OSError as error:
-        raise UserError(f"Cannot read {error.filename}: {error.strerror}", "Check --web.config.file.") from None
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}", f"Check {flag}.") from None
+    except UnicodeError:
+        raise UserError(f"{path}, or a file that it names, is not UTF-8", "Save it as UTF-8.") from None
     except ValueError as error:
-        raise UserError(f"In {path}, {error}", "Mend the file named by --web.config.file.") from None
-    return Access(
-        (path, *files.values()), context, frozenset(map(str, tls.get("client_allowed_sans", ()))), users, headers
-    )
+        raise UserError(f"In {path}, {error}", f"Mend the file named by {flag}.") from None
 
 
 def section(table: object, known: Mapping[str, type], name: str) -> dict[str, Any]:
