@@ -41,8 +41,8 @@ def copies(gpus):
 
 
 @contextmanager
-def prometheus(folder):
-    """The URL and the process of an empty one that takes remote write."""
+def prometheus(folder, *fleet_and_period):
+    """The URL and the process of one that holds the fleet."""
     address = f"127.0.0.1:{free_port()}"
     (config := folder / "prometheus.yml").write_text("{}")
     # Debian's defaults are the system's own.
@@ -51,12 +51,13 @@ def prometheus(folder):
     with psutil.Popen(["prometheus", *places, *flags]) as server:
         try:
             eventually(lambda: httpx.get(f"http://{address}/-/ready").is_success)
+            _fill(f"http://{address}", *fleet_and_period)
             yield f"http://{address}", server
         finally:
             server.kill()
 
 
-def fill(url, gpus, start, seconds, evidence):
+def _fill(url, gpus, start, seconds, evidence):
     series = parse_scrapes(scrapes(start, seconds, evidence))
     messages = [b"".join(_message(one, shift) for one in series) for shift in range(SHIFTS)]
     with httpx.Client(timeout=300) as client:
@@ -99,13 +100,19 @@ def _renamed(member, copy):
     return replace(member, **{name: _renamed(value, copy) for name, value in own.items()})
 
 
-def _message(series, shift):
-    """A TimeSeries of remote write, with labels as long as a real fleet's."""
+def labels_of(series):
+    """As long as a real fleet's."""
     labels = {**series.labels, "__name__": series.name, "job": "joulewatch"}
     labels |= {name: f"{COPY}-{labels[name]}" for name in ("node", "rack", "job_id") if name in labels}
     labels["instance"] = f"{labels['node']}:9460"
     if "uuid" in labels:
         labels["uuid"] = f"{labels['uuid']}-{COPY}-".ljust(40, "0")
+    return labels
+
+
+def _message(series, shift):
+    """A TimeSeries of remote write."""
+    labels = labels_of(series)
     named = (_field(1, _field(1, name.encode()) + _field(2, value.encode())) for name, value in sorted(labels.items()))
     samples = (
         _field(2, b"\x09" + struct.pack("<d", value) + b"\x10" + _varint(round((time + shift) * 1000)))

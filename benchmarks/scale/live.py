@@ -10,6 +10,7 @@ from unittest import mock
 
 import fleet
 import httpx
+import imitation
 import psutil
 
 from joulewatch_analytics import api
@@ -23,12 +24,15 @@ from joulewatch_cli import listening, parts
 HISTORY_SECONDS = 60
 
 
-def measure(gpus, evidence, seconds):
+def measure(gpus, evidence, seconds, stand_in):
     """Times are for each tick. `seconds` should be whole minutes, as roll-ups and the page's dearest figures are."""
     before, ticks = int(MARGIN_SECONDS) + HISTORY_SECONDS + 10, seconds // 10
     start = int(time.time()) // 60 * 60 - seconds - 60
-    with tempfile.TemporaryDirectory() as name, fleet.prometheus(Path(name)) as (url, server):
-        fleet.fill(url, gpus, start - before, before + seconds + 30, evidence)
+    held = gpus, start - before, before + seconds + 30, evidence
+    with (
+        tempfile.TemporaryDirectory() as name,
+        imitation.holding(*held) if stand_in else fleet.prometheus(Path(name), *held) as (url, server),
+    ):
         spent, queries, memory = _apart(_serve, url, server.pid, Path(name), gpus, start, ticks)
         baseline, samples = _apart(_fetch_and_parse, queries)
     return {
@@ -89,7 +93,7 @@ def _serve(url, server_pid, folder, gpus, start, ticks):
 def _clocks(server_pid):
     return {
         "cpu_seconds": time.process_time(),
-        "prometheus_seconds": sum(psutil.Process(server_pid).cpu_times()[:2]),
+        "server_seconds": sum(psutil.Process(server_pid).cpu_times()[:2]),
         "elapsed_seconds": time.monotonic(),
     }
 
