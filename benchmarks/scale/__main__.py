@@ -59,7 +59,7 @@ def main():
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gpus", type=int, nargs="+", help="sizes of fleet, in place of the part's own")
     parser.add_argument("--evidence", choices=LEVELS, default="probe", help="which series the fleet has")
-    parser.add_argument("--seconds", type=int, default=60, help="how long the service is watched: whole minutes")
+    parser.add_argument("--seconds", type=int, default=60, help="how long the service is watched: a multiple of 30")
     parser.add_argument("--stand-in", action="store_true", help="in place of Prometheus, on a small machine")
     args = parser.parse_args()
     missed = [target for target, met in parts[args.part](args) if not met]

@@ -25,7 +25,7 @@ HISTORY_SECONDS = 60
 
 
 def measure(gpus, evidence, seconds, stand_in):
-    """Times are for each tick. `seconds` should be whole minutes, as roll-ups and the page's dearest figures are."""
+    """Times are for each tick. Whole minutes weigh roll-ups and the page's dearest figures fairly."""
     before, ticks = int(MARGIN_SECONDS) + HISTORY_SECONDS + 10, seconds // 10
     start = int(time.time()) // 60 * 60 - seconds - 60
     held = gpus, start - before, before + seconds + 30, evidence
