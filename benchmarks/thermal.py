@@ -1,6 +1,6 @@
 """Thermal early warning on simulated fleets, beside two fixed thresholds and Prometheus's `predict_linear`.
 
-    python benchmarks/thermal.py [--seed 4000] [--fleets 10]
+    python benchmarks/thermal.py [--seed 4000] [--fleets 20]
 
 Seeds below 4000 may have been seen in tuning. Every figure is simulated.
 """
@@ -231,7 +231,7 @@ def measure(seed, number):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=4000)
-    parser.add_argument("--fleets", type=int, default=10)
+    parser.add_argument("--fleets", type=int, default=20)
     args = parser.parse_args()
     totals = {}
     with ProcessPoolExecutor(2) as pool:
