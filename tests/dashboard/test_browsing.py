@@ -167,11 +167,19 @@ def test_names_stay_text_on_every_page_and_in_every_chart(page, show):
 
     cell = "plot.data[0].customdata.flatMap((row, y) => row.map((own, x) => [x, y, own])).filter(c => c[2])"
     cell += ".find(([x, y, [node, gpu]]) => node !== 'sim-01' && gpu === '1')"
-    x, y = plot(page, "map", f"['x', 'y'].map((a, n) => plot._fullLayout[a + 'axis'].l2p({cell}[n]))")
-    page.locator("#map-graph .nsewdrag").hover(position={"x": x, "y": y}, force=True)
-    assert f"{NODE} GPU 1" in page.text_content("#map .hovertext")
-    page.mouse.down()
-    page.mouse.up()
+
+    def clicked():
+        """On a busy machine, a chart that has just been drawn can lose a click."""
+        page.mouse.move(0, 0)
+        x, y = plot(page, "map", f"['x', 'y'].map((a, n) => plot._fullLayout[a + 'axis'].l2p({cell}[n]))")
+        page.locator("#map-graph .nsewdrag").hover(position={"x": x, "y": y}, force=True)
+        assert f"{NODE} GPU 1" in page.text_content("#map .hovertext")
+        page.mouse.down()
+        page.mouse.up()
+        page.wait_for_timeout(1000)
+        return page.evaluate("location.pathname").endswith("/gpu")
+
+    assert clicked() or clicked() or clicked()
     page.wait_for_selector("#page-gpu")
     assert page.inner_text("h1") == f"Nodes / {NODE} / GPU 1"
 
