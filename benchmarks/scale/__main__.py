@@ -25,7 +25,7 @@ SETTLED_DAYS, MAX_DRIFT = 4, 1.05
 def service(args):
     each = []
     for gpus in sorted(args.gpus or (1024, 4096, 16_384)):
-        own = live.measure(gpus, args.evidence, args.seconds, args.stand_in)
+        own = live.measure(gpus, args.evidence, args.seconds)
         ratio = own["cpu_seconds"] / own["baseline_seconds"]
         each.append(own["cpu_seconds"] / gpus)
         _show({"gpus": gpus, **own, "ratio": ratio})
@@ -59,8 +59,7 @@ def main():
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gpus", type=int, nargs="+", help="sizes of fleet, in place of the part's own")
     parser.add_argument("--evidence", choices=LEVELS, default="probe", help="which series the fleet has")
-    parser.add_argument("--seconds", type=int, default=60, help="how long the service is watched: a multiple of 30")
-    parser.add_argument("--stand-in", action="store_true", help="in place of Prometheus, on a small machine")
+    parser.add_argument("--seconds", type=int, default=60, help="how long the service is watched: whole minutes")
     args = parser.parse_args()
     missed = [target for target, met in parts[args.part](args) if not met]
     return f"Missed: {'; '.join(missed)}" if missed else 0

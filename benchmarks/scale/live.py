@@ -10,7 +10,6 @@ from unittest import mock
 
 import fleet
 import httpx
-import imitation
 import psutil
 
 from joulewatch_analytics import api
@@ -24,14 +23,14 @@ from joulewatch_cli import listening, parts
 HISTORY_SECONDS = 60
 
 
-def measure(gpus, evidence, seconds, stand_in):
+def measure(gpus, evidence, seconds):
     """Times are for each tick. Whole minutes weigh roll-ups and the page's dearest figures fairly."""
     before, ticks = int(MARGIN_SECONDS) + HISTORY_SECONDS + 10, seconds // 10
     start = int(time.time()) // 60 * 60 - seconds - 60
     held = gpus, start - before, before + seconds + 30, evidence
     with (
         tempfile.TemporaryDirectory() as name,
-        imitation.holding(*held) if stand_in else fleet.prometheus(Path(name), *held) as (url, server),
+        fleet.prometheus(Path(name), *held) as (url, server),
     ):
         spent, queries, memory = _apart(_serve, url, server.pid, Path(name), gpus, start, ticks)
         baseline, samples = _apart(_fetch_and_parse, queries)
