@@ -100,19 +100,13 @@ def _renamed(member, copy):
     return replace(member, **{name: _renamed(value, copy) for name, value in own.items()})
 
 
-def labels_of(series):
-    """As long as a real fleet's."""
+def _message(series, shift):
+    """A TimeSeries of remote write, with labels as long as a real fleet's."""
     labels = {**series.labels, "__name__": series.name, "job": "joulewatch"}
     labels |= {name: f"{COPY}-{labels[name]}" for name in ("node", "rack", "job_id") if name in labels}
     labels["instance"] = f"{labels['node']}:9460"
     if "uuid" in labels:
         labels["uuid"] = f"{labels['uuid']}-{COPY}-".ljust(40, "0")
-    return labels
-
-
-def _message(series, shift):
-    """A TimeSeries of remote write."""
-    labels = labels_of(series)
     named = (_field(1, _field(1, name.encode()) + _field(2, value.encode())) for name, value in sorted(labels.items()))
     samples = (
         _field(2, b"\x09" + struct.pack("<d", value) + b"\x10" + _varint(round((time + shift) * 1000)))
