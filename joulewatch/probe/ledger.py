@@ -21,19 +21,21 @@ PROGRESS = frozenset((*EXCUSED, "input"))
 class Ledger:
     """One thread writes, and another reads with no lock: `publish` makes up for a change that it saw only half of.
 
-    `phase` has been under way `since` that time, and `cover` is the phase that covers for it. `seconds` came before.
+    `phase` has been under way `since` that time, and `cover` is the phase that covers for it. `seconds` came before,
+    but for compute, which is what the others leave of the rank's age. That leaves so little to book that, on the host's
+    clock, the hooks book a routine fetch themselves, and also the end of a step that is `plain`: one with nothing else.
     """
 
     def __init__(self) -> None:
         self.phase = "startup"
         self.cover: str | None = None
-        self.since = self.progressed_at = self.read_at = monotonic()
+        self.born_at = self.since = self.progressed_at = self.stepped_at = self.read_at = monotonic()
         self.seconds, self.read, self.shown = (dict.fromkeys(PHASES, 0.0) for _ in range(3))
-        self.stepped_at: float | None = None
         self.step_seconds: deque[float] = deque(maxlen=RECENT_STEPS)
         self.wait_seconds: deque[float] = deque(maxlen=RECENT_STEPS)
-        # Totals at the end of the latest step.
-        self.fetched = self.computed = self.waited = self.trained = 0.0
+        # Totals at the end of the latest step. `aside` is that of the phases which are no part of a step.
+        self.fetched = self.waited = self.piped = self.aside = 0.0
+        self.plain = False
         self.confirmed_steps = 0
 
     def seconds_at(self, now: float) -> dict[str, float]:
@@ -41,6 +43,7 @@ class Ledger:
         covered = min(lasted, PATIENCE_SECONDS[cover]) if cover else 0.0
         seconds[cover or phase] += covered
         seconds[phase] += lasted - covered
+        seconds["compute"] += now - self.born_at - sum(seconds.values())
         return seconds
 
     @unseen
@@ -48,9 +51,9 @@ class Ledger:
         now, ended = monotonic() if at is None else at, self.phase
         if self.cover:
             self.seconds = self.seconds_at(now)
-        else:
+        elif ended != "compute":
             self.seconds[ended] += now - self.since
-        self.since, self.phase, self.cover = now, phase, cover
+        self.since, self.phase, self.cover, self.plain = now, phase, cover, False
         if ended in PROGRESS:
             self.progressed_at = now
 
@@ -59,19 +62,16 @@ class Ledger:
 
     @unseen
     def step(self, at: float | None = None) -> None:
-        now, seconds = monotonic() if at is None else at, self.seconds
-        if self.cover:
-            self.seconds = seconds = self.seconds_at(now)
-        else:
-            seconds[self.phase] += now - self.since
-        self.since = self.stepped_at = self.progressed_at = now
-        self.fetched, self.computed, waited = seconds["input"], seconds["compute"], seconds["communication"]
-        trained = self.fetched + self.computed + waited + seconds["pipeline"]
-        self.step_seconds.append(trained - self.trained)
-        self.trained = trained
-        if waited > self.waited:
+        now = monotonic() if at is None else at
+        if self.phase != "compute":
+            self.switch(self.phase, self.cover, now)
+        seconds = self.seconds
+        aside = seconds["startup"] + seconds["compile"] + seconds["checkpoint"] + seconds["evaluation"]
+        self.step_seconds.append(now - self.stepped_at - (aside - self.aside))
+        if (waited := seconds["communication"]) > self.waited:
             self.wait_seconds.append(waited - self.waited)
-            self.waited = waited
+        self.fetched, self.waited, self.piped, self.aside = seconds["input"], waited, seconds["pipeline"], aside
+        self.stepped_at, self.plain = now, at is None and self.phase == "compute"
 
     def confirm(self, overflow: Any, at: float | None = None) -> None:
         """A fused optimizer decides on the GPU whether to skip an update, so the answer comes later."""
@@ -81,15 +81,12 @@ class Ledger:
         """An evaluation is known for one only after its first batches: move their time."""
         self.switch("evaluation", None, at)
         seconds = self.seconds
-        moved = seconds["input"] - self.fetched + seconds["compute"] - self.computed
-        self.seconds = seconds | {
-            "input": self.fetched,
-            "compute": self.computed,
-            "evaluation": seconds["evaluation"] + moved,
-        }
+        kept = sum(own for phase, own in seconds.items() if phase not in ("input", "compute"))
+        moved = self.since - self.stepped_at - (kept - self.waited - self.piped - self.aside)
+        self.seconds = seconds | {"input": self.fetched, "evaluation": seconds["evaluation"] + moved}
 
     def stalled_seconds(self, now: float) -> float:
-        return 0.0 if self.phase in EXCUSED else max(0.0, now - self.progressed_at)
+        return 0.0 if self.phase in EXCUSED else max(0.0, now - max(self.progressed_at, self.stepped_at))
 
     def publish(self, now: float) -> dict[str, float]:
         """Counters that never fall and sum to the age. Time that is published stays put, even if it was moved since."""

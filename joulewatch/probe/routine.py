@@ -1,6 +1,7 @@
 """Most steps are like the last. In those the hooks only time the waits and add up the samples.
 
-The job's own work pushes the probe out of the CPU's caches, so each Python call in a step costs a microsecond or two.
+The job's own work pushes the probe out of the CPU's caches, so each Python call in a step costs microseconds, and
+each line most of one.
 """
 
 

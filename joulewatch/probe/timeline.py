@@ -119,11 +119,12 @@ class Timeline:
         device = None if self.stream or module is None else cuda.device_in_use(module)
         if device is not None and not module.is_current_stream_capturing():
             self.clock = self.stream = cuda.Stream(module, device, self.ledger)
+            self.ledger.plain = False
 
     def stalled_seconds(self, now: float) -> float:
         """Nothing is due before training begins, and the first step may tune kernels for minutes."""
         if self.began_at is None:
             return 0.0
-        if self.ledger.stepped_at is None and now - self.began_at < PATIENCE_SECONDS["startup"]:
+        if not self.ledger.step_seconds and now - self.began_at < PATIENCE_SECONDS["startup"]:
             return 0.0
         return self.ledger.stalled_seconds(now)

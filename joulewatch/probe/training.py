@@ -59,12 +59,12 @@ class Training:
             self.on_active()
 
     def break_routine(self) -> None:
+        if routine.fetched:  # Also those of a fetch that itself broke the routine.
+            samples, tokens = self.fetched.get(self.loader, (0, 0))
+            self.fetched[self.loader] = (samples + routine.fetched, tokens)
+            routine.fetched, self.fetched_since_pass = 0, True
         if routine.optimizer:
             routine.optimizer = routine.iterator = 0
-            if routine.fetched:
-                samples, tokens = self.fetched.get(self.loader, (0, 0))
-                self.fetched[self.loader] = (samples + routine.fetched, tokens)
-                routine.fetched, self.fetched_since_pass = 0, True
             if self.mid_step:
                 self.absorb()
 
@@ -180,18 +180,13 @@ class Training:
             self.steps += 1
 
     @unseen
-    def routine_step(self) -> None:
-        samples, tokens = routine.fetched, 0
-        if routine.looked:
-            self.absorb()
-            samples, tokens = samples + self.trained[0], self.trained[1]
-            self.tokens += tokens
-            self.trained, routine.looked = (0, 0), False
-        self.last_step = samples, tokens
+    def add_measured(self) -> None:
+        """To the routine step that has just been counted."""
+        self.absorb()
+        (samples, tokens), self.trained, routine.looked = self.trained, (0, 0), False
+        self.last_step = self.last_step[0] + samples, tokens
         self.samples += samples
-        routine.fetched, self.mid_step = 0, False
-        self.steps += 1
-        self.timeline.clock.step()
+        self.tokens += tokens
 
     def stepped(self, samples: int | None, tokens: int | None) -> None:
         """The job counts for itself from now on. Its first call may name the step that an optimizer just made."""

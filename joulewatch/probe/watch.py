@@ -33,7 +33,7 @@ def counts() -> Counts:
     if stream:
         stream.poll()
     now = monotonic()
-    stepped_at = ledger.stepped_at
+    stepped_at = ledger.stepped_at if ledger.step_seconds else None
     rank, world_size = training.place or (0, 1)
     return Counts(
         rank=rank,

@@ -39,10 +39,10 @@ def _begin_wait() -> None:
 
 
 @unseen
-def _expect_wait(outputs: Any) -> None:
+def _expect_wait(arguments: Any) -> None:
     """The hook goes with the graph. On one that is kept for a second pass it runs twice, which does no harm."""
     try:
-        loss: Any = outputs[0] if outputs else None
+        loss: Any = arguments[0][0] if arguments[0] else None
         node = getattr(loss, "grad_fn", None)
         # Compiled autograd would put the hook into its graph.
         if node is None or getattr(_state.compiled_autograd, "compiled_autograd_enabled", False):
@@ -66,10 +66,10 @@ def hook(torch: Any) -> None:
     tracing = Compiler.tracing
 
     def wrapping(original: Any) -> Any:
-        def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        def run_backward(*args: Any, **kwargs: Any) -> Any:
             # `autograd.grad` comes this way too. It trains nothing, and the compiler calls it.
             if tracing() or not kwargs.get("accumulate_grad"):
-                return original(outputs, *args, **kwargs)
+                return original(*args, **kwargs)
             timeline = training.timeline
             nested = timeline.in_backward
             if routine.optimizer and not training.mid_step:
@@ -77,10 +77,10 @@ def hook(torch: Any) -> None:
             elif not nested:
                 training.backward()
             if _state.reduces:
-                _expect_wait(outputs)
+                _expect_wait(args)
             timeline.in_backward = True
             try:
-                return original(outputs, *args, **kwargs)
+                return original(*args, **kwargs)
             finally:
                 timeline.in_backward = nested
                 if _state.waiting:

@@ -8,11 +8,12 @@ import sys
 import weakref
 from collections.abc import Iterator, Mapping
 from threading import get_ident
+from time import monotonic
 from typing import Any, Callable
 
 from ..patching import Compiler, harmless, uncompiled, wrap
 from ..routine import routine
-from ..timeline import Block
+from ..timeline import Block, Timeline
 from ..training import training
 
 MAX_NESTING = 4
@@ -102,6 +103,25 @@ def _fetch(source: Any, is_batch: bool, call: Callable[..., Any], *args: Any) ->
     return result
 
 
+@uncompiled
+def _fetch_in_training(iterator: Any, original: Callable[[Any], Any], timeline: Timeline) -> Any:
+    """On the training thread, with gradients on and no block open."""
+    if not routine.optimizer or id(getattr(iterator, "_dataset", None)) != training.loader:
+        return _fetch(iterator, True, original, iterator)
+    timeline.entered = _FETCHING
+    timeline.clock.switch("input")
+    try:
+        batch = original(iterator)
+    finally:
+        timeline.entered = ()
+        timeline.clock.switch("compute")
+    if id(iterator) == routine.iterator and iterator._num_yielded <= routine.batches:
+        routine.fetched += routine.samples
+    else:
+        _got(iterator, batch)
+    return batch
+
+
 def hook(torch: Any) -> None:
     grad_enabled, tracing = torch.is_grad_enabled, Compiler.tracing
 
@@ -119,21 +139,19 @@ def hook(torch: Any) -> None:
             if tracing():
                 return original(self)
             timeline = training.timeline
-            even = id(self) == routine.iterator and self._num_yielded < routine.batches
-            usual = even or (routine.optimizer and id(getattr(self, "_dataset", None)) == training.loader)
-            if not usual or timeline.entered or get_ident() != timeline.thread or not grad_enabled():
+            if timeline.entered or get_ident() != timeline.thread or not grad_enabled():
                 return _fetch(self, True, original, self)
-            timeline.entered = _FETCHING
-            timeline.clock.switch("input")
+            if id(self) != routine.iterator or self._num_yielded >= routine.batches or timeline.stream:
+                return _fetch_in_training(self, original, timeline)
+            ledger = timeline.ledger
+            timeline.entered, ledger.since, ledger.phase = _FETCHING, monotonic(), "input"
             try:
                 batch = original(self)
             finally:
-                timeline.entered = ()
-                timeline.clock.switch("compute")
-            if even and routine.optimizer:
-                routine.fetched += routine.samples
-            else:
-                _got(self, batch)
+                now = monotonic()
+                ledger.seconds["input"] += now - ledger.since
+                timeline.entered, ledger.phase, ledger.progressed_at = (), "compute", now
+            routine.fetched += routine.samples
             return batch
 
         return advance

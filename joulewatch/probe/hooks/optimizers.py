@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from threading import get_ident
+from time import monotonic
 from typing import Any
 
 from ..patching import Compiler, harmless, uncompiled, wrap
@@ -45,10 +46,22 @@ def hook(torch: Any) -> None:
                 result = original(*args, **kwargs)
             finally:
                 training.in_optimizer = False
-            if id(args[0]) == routine.optimizer and get_ident() == training.timeline.thread:
-                training.routine_step()
-            else:
+            # Only the training thread makes routine fetches.
+            if id(args[0]) != routine.optimizer or not (routine.fetched or get_ident() == training.timeline.thread):
                 _stepped(args[0])
+                return result
+            training.steps += 1
+            training.samples += routine.fetched
+            training.last_step, routine.fetched, training.mid_step = (routine.fetched, 0), 0, False
+            if routine.looked:
+                training.add_measured()
+            ledger = training.timeline.ledger
+            if ledger.plain:
+                now = monotonic()
+                ledger.step_seconds.append(now - ledger.stepped_at)
+                ledger.stepped_at, ledger.fetched = now, ledger.seconds["input"]
+            else:
+                training.timeline.clock.step()
             return result
 
         return step

@@ -30,6 +30,19 @@ def test_a_slow_loader_is_input_wait(watched):
     assert seconds["input"] >= 0.5 > seconds["compute"]
 
 
+@pytest.mark.parametrize(
+    ("by", "phase"), [("compute", "compute"), ("a fetch", "input"), ("a fetch that uses the model", "input")]
+)
+def test_one_slow_step_among_like_ones_is_seen_while_it_lasts_and_booked_to_its_phase(watched, by, phase):
+    rank = watched.run("single.held_up", by=by)
+    assert (rank.steps, rank.samples) == (12, 48)
+    assert min(rank.longest_step_seconds, rank.phase_seconds[phase]) >= 0.24
+    during = [counts for counts in rank.history if counts["steps"] == 9]
+    grown = {name: total - during[0]["phase_seconds"][name] for name, total in during[-1]["phase_seconds"].items()}
+    assert max(grown, key=grown.get) == phase
+    assert max(counts["stalled_seconds"] for counts in during) > 0.1
+
+
 def test_workers_are_no_ranks_and_their_start_is_no_wait(watched):
     rank = watched.run("single.plain", workers=1, worker_seconds=1)
     assert (rank.steps, rank.result, rank.activations) == (11, 1, 1)

@@ -7,6 +7,7 @@ import pickle
 import sys
 import time
 import warnings
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -62,6 +63,23 @@ def plain(rows=42, accumulate=1, row_seconds=0, forward_seconds=0, setup_seconds
             optimizer.zero_grad()
             schedule.step()
     return len(list(Path().glob("*.active")))
+
+
+def held_up(by):
+    """The tenth of twelve like steps takes a quarter of a second longer."""
+    model = Net()
+    optimizer, fetches = sgd(model), count(1)
+
+    def collate(rows):
+        if next(fetches) == 10:
+            time.sleep(0.25 * (by != "compute"))
+            if by == "a fetch that uses the model":
+                model.eval().train()
+        return torch.ones(len(rows), 4)
+
+    for number, x in enumerate(DataLoader(Rows(48), 4, collate_fn=collate), 1):
+        model.seconds = 0.25 * (by == "compute" and number == 10)
+        learn(model, optimizer, x)
 
 
 def collated(shape):
