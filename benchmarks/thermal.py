@@ -1,14 +1,14 @@
 """Thermal early warning on simulated fleets, beside two fixed thresholds and Prometheus's `predict_linear`.
 
-    python benchmarks/thermal.py [--seed 4000] [--fleets 20]
+    python benchmarks/thermal.py [--seed 5000] [--fleets 80]
 
-Seeds below 4000 may have been seen in tuning. Every figure is simulated.
+Seeds below 5000 may have been seen in tuning. Every figure is simulated.
 """
 
 import argparse
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -38,6 +38,8 @@ FLEETS = (
     (60, 48, 12, []),
 )
 HEALTHY_HOURS = 3
+# In a fleet with no faults, this share of racks is always warmer, and that share of nodes always has less flow.
+WARM_SHARE, WARM_CELSIUS, WEAK_SHARE, WEAK_FACTORS = 0.5, (3, 12), 0.25, (1.05, 1.35)
 # A node misses this share of its scrapes, and is out of reach for 2 to 20 minutes about twice a day.
 MISSED_SHARE, OUTAGES_PER_HOUR = 0.01, 0.08
 SIGNALS = {
@@ -68,9 +70,18 @@ class Fleet:
     throttled: np.ndarray
 
 
+def hot_but_stable(scenario, seed):
+    random, racks = np.random.default_rng([seed, 5]), range(scenario.nodes // fleets.NODES_PER_RACK)
+    warm = [SupplyFault(rack, -1, 1, random.uniform(*WARM_CELSIUS)) for rack in racks if random.random() < WARM_SHARE]
+    nodes = [node for node in range(scenario.nodes) if random.random() < WEAK_SHARE]
+    return replace(scenario, faults=(*warm, *(FlowFault(node, -1, 1, random.uniform(*WEAK_FACTORS)) for node in nodes)))
+
+
 def simulate(seed, interval, hours, racks, faults):
     scenario = fleets.fleet(racks, hours * HOUR, seed, faults, HEALTHY_HOURS * HOUR)
-    simulation = Simulation(scenario, START, seed, "basic", step_seconds=20)
+    simulation = Simulation(
+        scenario if faults else hot_but_stable(scenario, seed), START, seed, "basic", step_seconds=20
+    )
     seconds = np.arange(interval, hours * HOUR, interval, dtype=float)
     recording = simulation.record(START + seconds)
     random = np.random.default_rng([seed, 4])
@@ -178,6 +189,7 @@ def score(fleet, alerts):
                 "flagged": bool(flags),
                 "after": (flagged - fault.start) / 60,
                 "located": bool(flags) and flags[0][1] == scope,
+                "faint": bool(flags) and flags[0][4].get("severity") == "warning",
                 "alerts": sum(a[0] == TRENDS[0] for a in own),
                 "uneven": bool(len(course)) and (course.mean() < 0.5 or course.std() > 0.15),
                 "forecast": forecast is not None,
@@ -214,11 +226,13 @@ def report(name, rows, false, days):
     print(f"  pumps: {share(pumps.flagged)}, after {pumps.after.median():.0f} min, lead {pumps.lead.median():.0f} min")
     if name == "Joulewatch":
         print(f"  false alerts by kind: {dict(Counter(alert[0] for alert in false))}")
+        print(f"  of the timely, still a warning when first read: {share(due[due.lead >= 10].faint)}")
         print(f"  forecast: {share(due.forecast)}; throttled within its range: {share(due[due.forecast].in_range)}")
         for late in due[~(due.lead >= 10)].itertuples():
             print(
                 f"  late: a {late.scope}'s fault that throttled after {late.minutes:.0f} min, lead {late.lead:.0f} min"
             )
+        print(f"  never flagged: {(~due.flagged).sum()}")
         for kind in ("runs_hot", "sensor_fault"):
             print(f"  {kind}: {share(faults[faults.kind == kind].flagged)}")
 
@@ -230,8 +244,8 @@ def measure(seed, number):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=4000)
-    parser.add_argument("--fleets", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=5000)
+    parser.add_argument("--fleets", type=int, default=80)
     args = parser.parse_args()
     totals = {}
     with ProcessPoolExecutor(2) as pool:

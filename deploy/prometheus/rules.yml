@@ -37,7 +37,7 @@ groups:
       # Hardware and cooling. Figures are looked up in annotations, since a label that changes makes a new alert.
 
       - alert: JoulewatchCoolingDegraded
-        expr: max without (instance) (joulewatch:alert{kind="cooling_degraded"})
+        expr: max without (instance) (joulewatch:alert{kind="cooling_degraded", severity!="warning"})
         labels: {severity: critical}
         annotations: &hardware
           summary: &summary >-
@@ -59,6 +59,11 @@ groups:
             {{ range query "joulewatch:links" }}{{ .Labels.dashboard }}{{ end }}/alerts?id={{ urlquery $labels.alert_id }}
           runbook_url: &runbook >-
             {{ range query "joulewatch:links" }}{{ .Labels.runbook }}{{ end }}#{{ $labels.kind }}
+
+      - alert: JoulewatchCoolingDegraded
+        expr: max without (instance) (joulewatch:alert{kind="cooling_degraded", severity="warning"})
+        labels: {severity: warning}
+        annotations: *hardware
 
       - alert: JoulewatchThrottleForecast
         expr: max without (instance) (joulewatch:alert{kind="throttle_forecast"})

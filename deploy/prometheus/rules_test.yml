@@ -176,6 +176,28 @@ tests:
           - exp_labels: {kind: efficiency_regression, scope: job, job_id: "7", alert_id: a17, severity: info, user: u}
             exp_annotations: {summary: Figures 17., dashboard_url: "http://localhost:8050/alerts?id=a17", runbook_url: "docs/runbook.md#efficiency_regression"}
 
+  - name: A faint rise is a warning until it is confirmed
+    interval: 1m
+    input_series:
+      - {series: joulewatch_analytics_caught_up, values: 1x3}
+      - series: joulewatch_analytics_alert{kind="cooling_degraded", scope="gpu", node="n1", gpu="3"}
+        values: 1x3
+      - series: joulewatch_analytics_alert_info{kind="cooling_degraded", scope="gpu", node="n1", gpu="3", alert_id="a", severity="warning", summary="2 °C"}
+        values: 1 1 stale
+      - series: joulewatch_analytics_alert_info{kind="cooling_degraded", scope="gpu", node="n1", gpu="3", alert_id="a", severity="critical", summary="9 °C"}
+        values: _ _ 1 1
+    alert_rule_test:
+      - alertname: JoulewatchCoolingDegraded
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {kind: cooling_degraded, scope: gpu, node: n1, gpu: "3", alert_id: a, severity: warning}
+            exp_annotations: {summary: 2 °C, serial: "", pci_bus_id: "", jobs: "", drain: "", dashboard_url: "http://localhost:8050/alerts?id=a", runbook_url: "docs/runbook.md#cooling_degraded"}
+      - alertname: JoulewatchCoolingDegraded
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {kind: cooling_degraded, scope: gpu, node: n1, gpu: "3", alert_id: a, severity: critical}
+            exp_annotations: {summary: 9 °C, serial: "", pci_bus_id: "", jobs: "", drain: "", dashboard_url: "http://localhost:8050/alerts?id=a", runbook_url: "docs/runbook.md#cooling_degraded"}
+
   - name: An alert stays the same one while its figures, its job and its GPUs change, and text stays text
     interval: 1m
     input_series:

@@ -217,3 +217,26 @@ def test_a_steep_climb_at_a_load_never_seen_is_flagged_far_from_the_limit_if_no_
     extra = only(climbing, 4) * ramp(times, 3, 25)
     frame = heated(times, NODE, np.where(times < 3, 0.3, 0.8), extra, throttle_temperature_celsius=120.0)
     assert kinds(cooling(frame)) == flagged
+
+
+@pytest.mark.parametrize(("limit", "flagged"), [(87, True), (120, False)])
+def test_a_fault_that_a_new_job_reveals_is_flagged_within_the_band_if_the_limit_is_close(limit, flagged):
+    times = hours(4, 60)
+    load = np.where((times < 2) | (times > 3.7), 1.0, 0.1)
+    frame = heated(times, NODE, load, 10.0 * (times > 3.7), throttle_temperature_celsius=limit)
+    assert any(hour_of(alert.start) < 3.9 for alert in cooling(frame)) == flagged
+
+
+def test_a_gpu_that_warms_as_the_fans_slow_down_after_its_neighbours_job_raises_no_alert():
+    times = hours(4, 60)
+    load = np.where(SECOND | (times < 3), 0.9, 0.1)
+    assert alerts_of(heated(times, NODE, load, SECOND * ramp(times, 3.1, 30, 6))) == []
+
+
+def test_the_expected_temperature_does_not_leap_when_a_new_load_is_learned():
+    times = hours(3.5, 60)
+    frame = heated(times, gpus_of(1, 1), np.where(times < 2, 0.3, 0.9), 9.0 * (times >= 2))
+    with open_store() as store:
+        replay([frame], store)
+        minutes = [build_report(store, end - 60, end, UNTOLD) for end in START + 60.0 * np.arange(130, 170)]
+    assert max(report["gpus"][0]["expected_temperature_celsius"] for report in minutes) < 30 + 36 + 9 + 2

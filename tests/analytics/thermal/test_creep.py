@@ -7,6 +7,7 @@ import pytest
 
 from joulewatch_analytics.engine.pipeline import Engine
 from joulewatch_analytics.engine.results import Checkpoint
+from joulewatch_analytics.report.alerts import severity
 from joulewatch_analytics.site import NewNormal, Site
 from support.engine import START
 from support.thermal import HOUR, alerts_of, gpus_of, heated, hour_of, hours, kinds, only, ramp
@@ -21,6 +22,15 @@ def test_a_gpu_that_creeps_up_at_rest_is_flagged_before_it_has_gained_two_and_a_
     (alert,) = alerts_of(heated(times, NODE, REST, SECOND * ramp(times, 2, celsius_per_hour)))
     assert kinds([alert]) == [DEGRADED]
     assert alert.summary.startswith("2 °C hotter than its power explains, which would be more under load.")
+    assert severity(alert) == "warning"
+
+
+def test_a_creep_pages_once_a_job_has_shown_the_fault_and_goes_on_doing_so_at_rest():
+    times = hours(6, 60)
+    load = np.where((times < 1.5) | ((times > 4.5) & (times < 5)), 0.7, REST)
+    frame, engine = heated(times, NODE, load, SECOND * ramp(times, 2.5, 20, 24) * load), Engine(Checkpoint())
+    alerts = [engine.feed(frame.between(0, START + hour * HOUR)).alerts for hour in (4.4, 4.7, 5.9)]
+    assert [severity(alert) for (alert,) in alerts] == ["warning", "critical", "critical"]
 
 
 @pytest.mark.parametrize(

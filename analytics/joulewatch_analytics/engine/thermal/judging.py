@@ -11,7 +11,7 @@ from joulewatch_analytics.engine.thermal.doubt import Doubt, size
 from joulewatch_analytics.engine.thermal.lessons import STRETCH_STEPS, Lessons
 from joulewatch_analytics.engine.thermal.model import Model
 from joulewatch_analytics.engine.thermal.seating import Seating
-from joulewatch_analytics.engine.thermal.steps import STEP_SECONDS
+from joulewatch_analytics.engine.thermal.steps import STEP_SECONDS, latched
 from joulewatch_analytics.engine.thermal.terms import ROOM, WEAR, WEAR_SLOPE, Terms
 from joulewatch_analytics.frame import Bools, Floats
 
@@ -33,6 +33,8 @@ INLET_CELSIUS = 2.0
 HOT_STEPS, BY_FAR = 3, 1.3
 # At this share of a threshold the model stops learning.
 SUSPECT = 0.7
+# A card or a CPU that starts work beside a resting GPU may warm it by up to this much.
+FAINT_CELSIUS = 3.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Judged:
 
     `excess` is the rise over the GPU's own history, and `residual` the part that the model has not absorbed. `rise`
     leaves out what a room does in a day. `full` is the prediction for full power, and `severity` a fault's share of it.
-    `creep` is a small rise that was seen without the model, or NaN.
+    `creep` is a small rise that was seen without the model, or NaN. A fault is `faint` while only that has shown it.
     """
 
     residual: Floats
@@ -56,6 +58,7 @@ class Judged:
     score: Floats
     hot: Bools
     degraded: Bools
+    faint: Bools
 
 
 def judge(memory: Memory, terms: Terms, seating: Seating, first: int, limits: Floats) -> Judged:
@@ -122,15 +125,18 @@ def _stretch(
     worn = stayed * counted >= np.maximum(WEAR_CELSIUS, LASTING_SIGMAS * np.sqrt(errors))
     quick *= counted * ((unexplained >= recovery.CLEAR_CELSIUS) & dense)
     revised = np.arange(number + 1 - urgency.STEPS, number + len(times)) % STRETCH_STEPS == 0
+    sure = unexplained >= SIGMAS * np.sqrt(variance)
     urgent, steep = urgency.judge(
-        memory, terms, seating, rows, limits[:, rows], unexplained, quick, unfamiliar[0], revised
+        memory, terms, seating, rows, limits[:, rows], unexplained, quick, sure, unfamiliar[0], revised
     )
     above = (score >= 1) | worn.any(axis=0) | urgent
     lasted = memory.since("thermal.below", ~above, terms.fresh[rows], 0.0)
     hot = above & (lasted + (urgent | (score >= BY_FAR)) >= HOT_STEPS)
 
     creeping = crept.score[rows] * ready[0] * dense
-    hot |= steep | ((creeping >= 1) & crept.marked[rows, None])
+    crept_up = (creeping >= 1) & crept.marked[rows, None]
+    firm = hot | steep | (crept_up & (crept.celsius[rows] >= FAINT_CELSIUS))
+    hot = firm | crept_up
     # Peers that are part of the way there tell how far a fault reaches.
     small = np.where(creeping >= SUSPECT / 2, crept.celsius[rows], np.nan)
 
@@ -152,4 +158,5 @@ def _stretch(
         np.fmax(score, creeping),
         hot,
         degraded,
+        degraded & ~latched(memory, "thermal.firm", firm, ~degraded),
     )

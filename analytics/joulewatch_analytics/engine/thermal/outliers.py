@@ -16,6 +16,8 @@ from joulewatch_analytics.frame import Bools, Floats
 LEAD_CELSIUS, CLEAR_CELSIUS = 12.0, 8.0
 # Fans and throttling narrow a lead under load. This much confirms one that was seen at rest.
 CONFIRMING_CELSIUS, CONFIRMING_SECONDS = 3.0, 60.0
+# GPUs whose jobs have ended cool down before their mean power shows that, so a lead under load must last this long.
+AHEAD_SECONDS = 120.0
 MIN_GPUS = 4
 LIKE_SHARE, LIKE_WATTS = 0.15, 15.0
 # By then a heat sink has forgotten an earlier job.
@@ -61,7 +63,7 @@ def in_node(view: View, seating: Seating, window: Figures) -> Floats:
     settled = worked >= SETTLED_SECONDS / 3
     ahead = seconds_since(memory, "thermal.outlier.level", times, ~(settled & (lead >= LEAD_CELSIUS)))
     behind = seconds_since(memory, "thermal.outlier.ahead", times, ~(settled & (lead < CLEAR_CELSIUS)))
-    by_work = latched(memory, "thermal.outlier.by_work", ahead >= CONFIRMING_SECONDS, behind >= SETTLED_SECONDS)
+    by_work = latched(memory, "thermal.outlier.by_work", ahead >= AHEAD_SECONDS, behind >= SETTLED_SECONDS)
     at_work = memory.latest("thermal.outlier.at_work", lead, ahead > 0)
     return np.asarray(np.fmax(np.where(by_rest, at_rest, np.nan), np.where(by_work, at_work, np.nan)))
 

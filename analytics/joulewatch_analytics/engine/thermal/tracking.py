@@ -4,7 +4,7 @@ import numpy as np
 
 from joulewatch_analytics.engine.memory import Figures, either, known, ratio
 from joulewatch_analytics.engine.thermal import judging, locating, outliers, outlook, sensors, terms
-from joulewatch_analytics.engine.thermal.lessons import SPARE_TICKS, Lessons
+from joulewatch_analytics.engine.thermal.lessons import SPARE_TICKS, STRETCH_STEPS, Lessons
 from joulewatch_analytics.engine.thermal.limits import ASSUMED_CELSIUS, ASSUMED_MEMORY_CELSIUS
 from joulewatch_analytics.engine.thermal.seating import Seating
 from joulewatch_analytics.engine.thermal.steps import Steps
@@ -36,6 +36,7 @@ _OUTPUTS = (
     "band_celsius",
     "headroom_celsius",
     "excess_celsius",
+    "faint",
     "in_memory",
     "inlet_rise_celsius",
     "limit_celsius",
@@ -98,6 +99,7 @@ def _by_step(steps: Steps, seating: Seating, lead: Floats) -> dict[str, Array]:
         "band_celsius": judged.band,
         "headroom_celsius": headroom,
         "excess_celsius": when_hot("excess", np.fmax(np.fmax(core, hbm), judged.creep)),
+        "faint": judged.faint,
         "in_memory": when_hot("memory", hbm > 2 * core),
         "inlet_rise_celsius": when_hot("inlet", judged.inlet_rise),
         "limit_celsius": limits[0],
@@ -114,6 +116,8 @@ def _unsmoothed(steps: Steps, smooth: Floats) -> Floats:
     """Each step's own value, so that the expected temperature does not trail after the measured one."""
     before = steps.memory.previous("thermal.residual", smooth, steps.fresh)
     own = before + ratio(smooth - before, -np.expm1(-steps.seconds / terms.SMOOTHING_SECONDS))
+    # Once the model has learned, the change is mostly its own.
+    own[-steps.first % STRETCH_STEPS :: STRETCH_STEPS] = np.nan
     return either(own, smooth)
 
 

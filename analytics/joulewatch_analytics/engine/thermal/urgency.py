@@ -7,18 +7,22 @@ import numpy as np
 from joulewatch_analytics.engine.memory import Memory, known, ratio
 from joulewatch_analytics.engine.thermal.creep import PEER_SHARE, PEERS
 from joulewatch_analytics.engine.thermal.seating import Seating
-from joulewatch_analytics.engine.thermal.terms import Terms
+from joulewatch_analytics.engine.thermal.terms import SMOOTHING_SECONDS, Terms
 from joulewatch_analytics.frame import Array, Bools, Floats, Ints
 
 # The share of a threshold that is left at the limit itself, and how far below the limit it starts to fall.
 NEAR_SHARE, NEAR_CELSIUS = 0.75, 8.0
 # That holds only at a load that the model knows. At a new one, a healthy GPU may well end up near its limit.
 FAMILIAR_CELSIUS2 = 1.0
-# The same for a steady climb, by the time that it leaves. A model that is wrong about a load errs by a constant.
+# So close to the limit, this share will do for a rise of this size that is `sure` and is not falling back.
+CLOSE_SHARE, CLOSE_CELSIUS, CLOSE_RISE_CELSIUS = 0.65, 10.0, 5.0
+# The share for a steady climb, by the time that it leaves. A model that is wrong about a load errs by a constant.
 CLIMB_SHARES, CLIMB_SECONDS = (0.5, 0.85), (1800.0, 3600.0)
 STEPS = 16
 # A climb of this much in fewer steps counts however wide the band is, with this little time left or beyond all peers.
 STEEP_STEPS, STEEP_CELSIUS, STEEP_SECONDS = 10, 3.0, 2400.0
+# Less will do within this of the limit, on top of a rise of that size.
+BRINK_STEEP_CELSIUS, BRINK_CELSIUS = 2.0, 6.0
 # Recorded A40s wander by 8 °C in ten minutes, at a mean pace of 0.45 °C a minute or more. A GPU as rough as that has no
 # steep climb, and keeps this share.
 MAX_ROUGHNESS, ROUGH_SHARE = 0.35 / 60, 0.7
@@ -29,6 +33,7 @@ KEPT_PACE = 0.95
 # Slower than this, the room's own swing could be all there is.
 MIN_CELSIUS_PER_SECOND = 3 / 3600
 # Warming up is no climb. The load may be this far from settled, and have moved this much within those steps.
+# Nor may a neighbour's have fallen by more, since fans then slow down.
 MAX_UNREST, MAX_MOVED = 0.3, 0.15
 
 
@@ -37,12 +42,12 @@ class _Courses:
     """Arrays of case × step, up to the step that is judged. A pace is `counted` unless the model has just learned."""
 
     celsius: Array
-    paces: Array
+    rises: Array
     counted: Bools
 
     def climb(self, steps: int, even: float) -> tuple[Floats, Bools]:
         """°C a step over the last `steps`, and whether that has been steady."""
-        paces, counted, last = self.paces[:, -steps:], self.counted[:, -steps:], steps // 3
+        paces, counted, last = np.diff(self.rises)[:, -steps:], self.counted[:, -steps:], steps // 3
         pace = paces.mean(axis=1, where=counted)
         steady = pace >= even * np.abs(paces - pace[:, None]).mean(axis=1, where=counted)
         steady &= paces[:, -last:].mean(axis=1, where=counted[:, -last:]) >= KEPT_PACE * pace
@@ -58,13 +63,15 @@ def judge(
     limits: Floats,
     rise: Floats,
     score: Floats,
+    sure: Bools,
     unfamiliar: Floats,
     revised: Bools,
 ) -> tuple[Bools, Bools]:
     """For each step and GPU: whether `score`, a share of the usual threshold, passes a lowered one; and a steep climb.
 
-    `limits`, `rise` above the model and `score` are sensor × step × GPU. `unfamiliar` is the variance allowed for a new
-    mix of loads. `revised` marks each first step after the model has learned, from STEPS - 1 steps before `rows`.
+    `limits`, `rise` above the model, `score` and `sure` are sensor × step × GPU. A rise is `sure` if the model has seen
+    enough of such a load to rule it out. `unfamiliar` is the variance allowed for a new mix of loads. `revised` marks
+    each first step after the model has learned, from STEPS - 1 steps before `rows`.
     """
     count, width = score.shape[1:]
     steps = np.full(width, count)
@@ -73,28 +80,35 @@ def judge(
         for number, values in enumerate((terms.load[rows], *terms.celsius[:, rows], *rise))
     ]
     passed, steep = np.zeros((2, count, width), bool)
-    doubtful = (score > 0) & (terms.unrest[rows] <= MAX_UNREST)
-    for sensor in np.flatnonzero(doubtful.any(axis=(1, 2))):
-        step, gpu = np.nonzero(doubtful[sensor])
+    for sensor in np.flatnonzero((score > 0).any(axis=(1, 2))):
+        cases = step, gpu = np.nonzero(score[sensor] > 0)
         window = step[:, None] + np.arange(STEPS + 1)
         load, celsius, rises = (own[window, gpu[:, None]] for own in (loads, *histories[sensor::2]))
-        courses = _Courses(celsius, np.diff(rises), ~revised[window[:, :-1]])
-        seconds, left = terms.step_seconds[rows][step, gpu], limits[sensor, step, gpu] - celsius[:, -1]
+        courses = _Courses(celsius, rises, ~revised[window[:, :-1]])
+        seconds, left = terms.step_seconds[rows][cases], limits[sensor][cases] - celsius[:, -1]
+        smooth, risen = terms.roughness[rows][cases] <= MAX_ROUGHNESS, rises[:, -1] >= CLOSE_RISE_CELSIUS
+        settled = terms.unrest[rows][cases] <= MAX_UNREST
+
+        # After a job's start the smoothed temperature is still far behind.
+        behind = (celsius[:, -1] - celsius[:, -2]) / np.expm1(seconds / SMOOTHING_SECONDS)
+        close = smooth & risen & (left - behind <= CLOSE_CELSIUS) & (rises[:, -1] >= rises[:, -4])
+        passed[cases] |= close & sure[sensor][cases] & (score[sensor][cases] >= CLOSE_SHARE)
 
         pace, steady = courses.climb(STEPS, EVEN)
         near = np.interp(left, (0, NEAR_CELSIUS), (NEAR_SHARE, 1))
         climbing = np.interp(ratio(left * seconds, pace * steady), CLIMB_SECONDS, CLIMB_SHARES)
-        share = np.fmin(np.where(unfamiliar[step, gpu] <= FAMILIAR_CELSIUS2, near, 1), climbing)
-        smooth = terms.roughness[rows][step, gpu] <= MAX_ROUGHNESS
+        share = np.fmin(np.where(unfamiliar[cases] <= FAMILIAR_CELSIUS2, near, 1), climbing)
         share = np.where(smooth, share, np.maximum(share, ROUGH_SHARE))
+        settled &= ~(seating.board_highest(loads[:-STEPS] - loads[STEPS:])[cases] > MAX_MOVED)
         rising = (pace >= MIN_CELSIUS_PER_SECOND * seconds) & (np.abs(load[:, -1] - load[:, 0]) <= MAX_MOVED)
-        passed[step, gpu] |= rising & (share < 1) & (score[sensor, step, gpu] >= share)
+        passed[cases] |= settled & rising & (share < 1) & (score[sensor][cases] >= share)
 
         pace, steady = courses.climb(STEEP_STEPS, STEEP_EVEN)
-        steady &= smooth & (np.ptp(load[:, -STEEP_STEPS - 4 :], axis=1) <= MAX_MOVED)
-        if (steady := steady & (pace * STEEP_STEPS >= STEEP_CELSIUS)).any():
+        steady &= settled & smooth & (np.ptp(load[:, -STEEP_STEPS - 4 :], axis=1) <= MAX_MOVED)
+        steady &= pace * STEEP_STEPS >= np.where(risen & (left <= BRINK_CELSIUS), BRINK_STEEP_CELSIUS, STEEP_CELSIUS)
+        if steady.any():
             alone = _lead(seating, histories[sensor], loads[STEPS:], step, gpu) >= STEEP_CELSIUS
-            steep[step, gpu] |= steady & (alone | (left * seconds <= pace * STEEP_SECONDS))
+            steep[cases] |= steady & (alone | (left * seconds <= pace * STEEP_SECONDS))
     return passed, steep
 
 

@@ -10,6 +10,7 @@ from joulewatch_analytics.engine.alerts import CLEAR_SECONDS, Details, Subject, 
 from joulewatch_analytics.engine.counted import THROTTLED_SHARE
 from joulewatch_analytics.engine.memory import Figures, known
 from joulewatch_analytics.engine.thermal import locating, sensors
+from joulewatch_analytics.engine.thermal.judging import FAINT_CELSIUS
 from joulewatch_analytics.engine.thermal.locating import GPU, NODE, RACK, SCOPES, SITE
 from joulewatch_analytics.engine.thermal.seating import Seating
 from joulewatch_analytics.engine.thermal.steps import latched, seconds_since
@@ -19,8 +20,6 @@ from joulewatch_analytics.frame import Bools, Floats, Ints
 THROTTLING_SECONDS = 60.0
 # An inlet that has risen by this share of the GPUs' own rise is the cause of it.
 INLET_SHARE = 0.5
-# Less than this counts only at a low load, and would not look like a fault without a word on that.
-FAINT_CELSIUS = 3.0
 
 _CAUSES = {
     GPU: "Check its heat sink or cold plate, and the airflow to it.",
@@ -61,7 +60,8 @@ class Watcher:
             what = "Memory is " if heat["in_memory"][tick, gpu] > 0 else "Up to " if scope else ""
             more = ", which would be more under load" if rise < FAINT_CELSIUS else ""
             summary = f"{what}{rise:.0f} °C hotter than its power explains{more}. {cause}"
-            return summary, {"excess_celsius": round(rise, 1)}
+            faint: Details = {"severity": "warning"} if heat["faint"][tick, gpu] > 0 else {}
+            return summary, {"excess_celsius": round(rise, 1), **faint}
 
         def forecast(tick: int, gpu: int, scope: int) -> tuple[str, Details]:
             seconds = [60 * round(heat[f"{end}_seconds"][tick, gpu] / 60) for end in ("soonest", "latest")]
@@ -87,7 +87,9 @@ class Watcher:
         accepted = (self.seating.accepted <= view.times[:, None, None]).any(axis=-1)
         outlier = latched(memory, "thermal.runs_hot", known(lead) & ~explained, np.isnan(lead)) & ~accepted
         alone = np.zeros_like(level)
-        yield from self._of("cooling_degraded", known(excess), level, excess, cooling)
+        # A GPU whose fault is beyond doubt speaks for its group.
+        gravity = excess - FAINT_CELSIUS * (heat["faint"] > 0)
+        yield from self._of("cooling_degraded", known(excess), level, gravity, cooling)
         for watch in self._of("throttle_forecast", known(soonest) & ~lately, level, -soonest, forecast):
             # Once it has closed, the first forecast is the one to compare with what came.
             yield replace(watch, size=np.broadcast_to(-view.times[:, None], watch.present.shape))
