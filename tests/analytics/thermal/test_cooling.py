@@ -240,3 +240,15 @@ def test_the_expected_temperature_does_not_leap_when_a_new_load_is_learned():
         replay([frame], store)
         minutes = [build_report(store, end - 60, end, UNTOLD) for end in START + 60.0 * np.arange(130, 170)]
     assert max(report["gpus"][0]["expected_temperature_celsius"] for report in minutes) < 30 + 36 + 9 + 2
+
+
+@pytest.mark.parametrize(
+    ("twin_celsius", "celsius_per_hour", "flagged"),
+    [(0, 14, True), (12, 14, False), (0, 0, False)],
+    ids=["failing", "its twin runs as hot", "hot but stable"],
+)
+def test_at_a_load_never_seen_a_gpu_near_its_limit_is_judged_by_its_twin(twin_celsius, celsius_per_hour, flagged):
+    times, twin = hours(3.4, 60), only([1], 2)
+    extra = np.where(twin, twin_celsius, 8 * (times > 3) + ramp(times, 3, celsius_per_hour))
+    frame = heated(times, gpus_of(2, 1), np.where(twin | (times > 3), 1.0, 0.1), extra)
+    assert bool(cooling(frame)) == flagged

@@ -33,6 +33,8 @@ INLET_CELSIUS = 2.0
 HOT_STEPS, BY_FAR = 3, 1.3
 # At this share of a threshold the model stops learning.
 SUSPECT = 0.7
+# A GPU speaks for its twins once it knows its own temperature at full power within this.
+TWIN_CELSIUS = 3.0
 # A card or a CPU that starts work beside a resting GPU may warm it by up to this much.
 FAINT_CELSIUS = 3.0
 
@@ -125,10 +127,12 @@ def _stretch(
     worn = stayed * counted >= np.maximum(WEAR_CELSIUS, LASTING_SIGMAS * np.sqrt(errors))
     quick *= counted * ((unexplained >= recovery.CLEAR_CELSIUS) & dense)
     revised = np.arange(number + 1 - urgency.STEPS, number + len(times)) % STRETCH_STEPS == 0
-    sure = unexplained >= SIGMAS * np.sqrt(variance)
-    urgent, steep = urgency.judge(
-        memory, terms, seating, rows, limits[:, rows], unexplained, quick, sure, unfamiliar[0], revised
+    full, full_doubt = model.predict(terms.full[rows])
+    ceiling = [seating.twins_highest(own) for own in np.where(full_doubt <= TWIN_CELSIUS**2, full * ready, np.nan)]
+    risen = urgency.Rise(
+        unexplained, quick, unexplained >= SIGMAS * np.sqrt(variance), terms.celsius[:, rows] - ceiling
     )
+    urgent, steep = urgency.judge(memory, terms, seating, rows, limits[:, rows], risen, unfamiliar[0], revised)
     above = (score >= 1) | worn.any(axis=0) | urgent
     lasted = memory.since("thermal.below", ~above, terms.fresh[rows], 0.0)
     hot = above & (lasted + (urgent | (score >= BY_FAR)) >= HOT_STEPS)
@@ -144,7 +148,6 @@ def _stretch(
     rise = np.fmax.reduce(np.maximum(np.maximum(residual, lasting - SWING_CELSIUS) + warm_air, stayed) * counted)
     worn_out = np.fmax.reduce(wear) >= WEAR_CELSIUS - 1
     severity, degraded = recovery.follow(memory, times, load, hot, np.fmax.reduce(excess), small, worn_out, accepted)
-    full, full_doubt = model.predict(terms.full[rows])
     return Judged(
         residual * ready,
         excess,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from joulewatch_analytics.engine.teams import Teams
 from joulewatch_analytics.engine.thermal.limits import usual_limit_celsius
 from joulewatch_analytics.frame import Array, Floats, Gpu, Ints
 from joulewatch_analytics.site import NewNormal
@@ -17,6 +18,7 @@ BOARD = 8
 class Seating:
     """Arrays with a number for each GPU.
 
+    `twins` are GPUs of one model in one slot and rack. All those with no rack count as one.
     Each of `generations` is seat × board, and holds a GPU's column or -1. One that replaced another is in the next.
     """
 
@@ -25,6 +27,7 @@ class Seating:
     racks: Ints
     models: Ints
     slots: Ints
+    twins: Ints
     boards: Ints
     seats: Ints
     generations: tuple[Ints, ...]
@@ -52,6 +55,7 @@ class Seating:
             np.where([bool(gpu.rack) for gpu in gpus], _numbered(gpu.rack for gpu in gpus), -1),
             _numbered(gpu.model for gpu in gpus),
             _numbered(gpu.index for gpu in gpus),
+            _numbered((gpu.model, gpu.index, gpu.rack) for gpu in gpus),
             boards,
             seats,
             tuple(columns),
@@ -75,6 +79,11 @@ class Seating:
     def board_highest(self, values: Array) -> Floats:
         """For each GPU."""
         return np.asarray(np.fmax.reduce(self.on_boards(values), axis=-2).take(self.boards, axis=-1))
+
+    def twins_highest(self, values: Floats) -> Floats:
+        """For each step and GPU."""
+        twins = Teams(np.broadcast_to(self.twins, values.shape), int(self.twins.max()) + 1)
+        return twins.of_members(twins.highest(values))
 
     def board_median(self, values: Floats) -> Floats:
         """For each GPU."""

@@ -16,6 +16,9 @@ NEAR_SHARE, NEAR_CELSIUS = 0.75, 8.0
 FAMILIAR_CELSIUS2 = 1.0
 # So close to the limit, this share will do for a rise of this size that is `sure` and is not falling back.
 CLOSE_SHARE, CLOSE_CELSIUS, CLOSE_RISE_CELSIUS = 0.65, 10.0, 5.0
+# At a load that it has not seen, it will do to be this much hotter than any twin gets, and still to gain that much in
+# three steps. A GPU that has always run hot levels off.
+TWINS_CELSIUS, GAIN_CELSIUS = 6.0, 0.6
 # The share for a steady climb, by the time that it leaves. A model that is wrong about a load errs by a constant.
 CLIMB_SHARES, CLIMB_SECONDS = (0.5, 0.85), (1800.0, 3600.0)
 STEPS = 16
@@ -35,6 +38,20 @@ MIN_CELSIUS_PER_SECOND = 3 / 3600
 # Warming up is no climb. The load may be this far from settled, and have moved this much within those steps.
 # Nor may a neighbour's have fallen by more, since fans then slow down.
 MAX_UNREST, MAX_MOVED = 0.3, 0.15
+
+
+@dataclass(frozen=True)
+class Rise:
+    """Arrays of sensor × step × GPU: the °C above the model, and their `score`, a share of the usual threshold.
+
+    A rise is `sure` if the model has seen enough of such a load to rule it out. `over_twins` is how far the temperature
+    is above the most that a twin is known to reach at full power.
+    """
+
+    celsius: Floats
+    score: Floats
+    sure: Bools
+    over_twins: Floats
 
 
 @dataclass(frozen=True)
@@ -61,23 +78,20 @@ def judge(
     seating: Seating,
     rows: slice,
     limits: Floats,
-    rise: Floats,
-    score: Floats,
-    sure: Bools,
+    rise: Rise,
     unfamiliar: Floats,
     revised: Bools,
 ) -> tuple[Bools, Bools]:
-    """For each step and GPU: whether `score`, a share of the usual threshold, passes a lowered one; and a steep climb.
+    """For each step and GPU: whether the rise passes a lowered threshold, and whether there is a steep climb.
 
-    `limits`, `rise` above the model, `score` and `sure` are sensor × step × GPU. A rise is `sure` if the model has seen
-    enough of such a load to rule it out. `unfamiliar` is the variance allowed for a new mix of loads. `revised` marks
-    each first step after the model has learned, from STEPS - 1 steps before `rows`.
+    `limits` is sensor × step × GPU. `unfamiliar` is the variance allowed for a new mix of loads. `revised` marks each
+    first step after the model has learned, from STEPS - 1 steps before `rows`.
     """
-    count, width = score.shape[1:]
+    score, (count, width) = rise.score, unfamiliar.shape
     steps = np.full(width, count)
     loads, *histories = [
         memory.with_history(f"thermal.urgency.{number}", values, steps, STEPS)
-        for number, values in enumerate((terms.load[rows], *terms.celsius[:, rows], *rise))
+        for number, values in enumerate((terms.load[rows], *terms.celsius[:, rows], *rise.celsius))
     ]
     passed, steep = np.zeros((2, count, width), bool)
     for sensor in np.flatnonzero((score > 0).any(axis=(1, 2))):
@@ -91,8 +105,11 @@ def judge(
 
         # After a job's start the smoothed temperature is still far behind.
         behind = (celsius[:, -1] - celsius[:, -2]) / np.expm1(seconds / SMOOTHING_SECONDS)
-        close = smooth & risen & (left - behind <= CLOSE_CELSIUS) & (rises[:, -1] >= rises[:, -4])
-        passed[cases] |= close & sure[sensor][cases] & (score[sensor][cases] >= CLOSE_SHARE)
+        close = smooth & risen & (left - behind <= CLOSE_CELSIUS)
+        gain = rises[:, -1] - rises[:, -4]
+        passed[cases] |= close & (gain >= 0) & rise.sure[sensor][cases] & (score[sensor][cases] >= CLOSE_SHARE)
+        gaining = settled & (np.minimum(gain, celsius[:, -1] - celsius[:, -4]) >= GAIN_CELSIUS)
+        passed[cases] |= close & gaining & (rise.over_twins[sensor][cases] >= TWINS_CELSIUS)
 
         pace, steady = courses.climb(STEPS, EVEN)
         near = np.interp(left, (0, NEAR_CELSIUS), (NEAR_SHARE, 1))
