@@ -252,3 +252,16 @@ def test_at_a_load_never_seen_a_gpu_near_its_limit_is_judged_by_its_twin(twin_ce
     extra = np.where(twin, twin_celsius, 8 * (times > 3) + ramp(times, 3, celsius_per_hour))
     frame = heated(times, gpus_of(2, 1), np.where(twin | (times > 3), 1.0, 0.1), extra)
     assert bool(cooling(frame)) == flagged
+
+
+def test_a_temperature_that_overshoots_after_a_pause_until_the_fans_catch_up_raises_no_alert():
+    times = hours(3.5, 60)
+    after = np.maximum(times - 3.05, 0) * 60
+    load = np.where((times > 3) & (after == 0), 0.2, 1.0)
+    assert alerts_of(heated(times, NODE, load, 4 + 14 * np.exp(-after / 6) * (after > 0))) == []
+
+
+def test_fans_that_slow_down_to_hold_the_temperature_at_a_lower_load_raise_no_alert():
+    times = hours(9, 60)
+    load = np.select([times % 2 > 1.5, times > 8, times % 2 > 1], [0.1, 0.7, 0.4], 1.0)
+    assert alerts_of(heated(times, NODE, load, 11.0 * (times > 8))) == []

@@ -62,6 +62,13 @@ def test_a_gpu_that_cools_down_from_an_earlier_job_does_not_run_hot():
     assert alerts_of(heated(times, NODE, 0.1, 30 * SECOND * np.exp(-times * 12))) == []
 
 
+@pytest.mark.parametrize("minutes", [2, 60])
+def test_a_rear_gpu_does_not_run_hot_when_the_other_rear_one_stops(minutes):
+    times = hours(1, 60)
+    load = np.where(only([3], 4) & (times >= 0.5) & (times < 0.5 + minutes / 60), 0.1, 0.9)
+    assert alerts_of(heated(times, NODE, load, 13.0 * only([2, 3], 4))) == []
+
+
 def test_a_front_slot_as_warm_as_the_rear_ones_runs_hot_only_given_enough_nodes():
     def found(nodes):
         extra = np.tile([0, 0, 12, 12], nodes) + 12.0 * only([1], 4 * nodes) + np.arange(nodes).repeat(4)

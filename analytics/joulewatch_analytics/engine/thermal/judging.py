@@ -30,6 +30,7 @@ UNREST_CELSIUS = 5.0
 # The inlet explains a rise this far above its last hours. Beyond that, warm air is itself the fault.
 INLET_CELSIUS = 2.0
 # A threshold must be passed for this many steps, and for one less once it is passed by far or time is short.
+# A rise that healthy fans may explain must pass it by far.
 HOT_STEPS, BY_FAR = 3, 1.3
 # At this share of a threshold the model stops learning.
 SUSPECT = 0.7
@@ -128,12 +129,10 @@ def _stretch(
     quick *= counted * ((unexplained >= recovery.CLEAR_CELSIUS) & dense)
     revised = np.arange(number + 1 - urgency.STEPS, number + len(times)) % STRETCH_STEPS == 0
     full, full_doubt = model.predict(terms.full[rows])
-    ceiling = [seating.twins_highest(own) for own in np.where(full_doubt <= TWIN_CELSIUS**2, full * ready, np.nan)]
-    risen = urgency.Rise(
-        unexplained, quick, unexplained >= SIGMAS * np.sqrt(variance), terms.celsius[:, rows] - ceiling
-    )
-    urgent, steep = urgency.judge(memory, terms, seating, rows, limits[:, rows], risen, unfamiliar[0], revised)
-    above = (score >= 1) | worn.any(axis=0) | urgent
+    twins = [seating.twins_highest(own) for own in np.where(full_doubt <= TWIN_CELSIUS**2, full * ready, np.nan)]
+    risen = urgency.Rise(unexplained, quick, unexplained >= SIGMAS * np.sqrt(variance), full, np.stack(twins))
+    urgent, steep, excused = urgency.judge(memory, terms, seating, rows, limits[:, rows], risen, unfamiliar[0], revised)
+    above = (score >= np.where(excused, BY_FAR, 1)) | worn.any(axis=0) | urgent
     lasted = memory.since("thermal.below", ~above, terms.fresh[rows], 0.0)
     hot = above & (lasted + (urgent | (score >= BY_FAR)) >= HOT_STEPS)
 

@@ -16,8 +16,9 @@ from joulewatch_analytics.frame import Bools, Floats
 LEAD_CELSIUS, CLEAR_CELSIUS = 12.0, 8.0
 # Fans and throttling narrow a lead under load. This much confirms one that was seen at rest.
 CONFIRMING_CELSIUS, CONFIRMING_SECONDS = 3.0, 60.0
-# GPUs whose jobs have ended cool down before their mean power shows that, so a lead under load must last this long.
-AHEAD_SECONDS = 120.0
+# A GPU that pauses cools down before its mean power shows that. So a lead under load must last this long, with no GPU
+# below that share of another's power.
+AHEAD_SECONDS, PAUSED_SHARE = 120.0, 0.5
 MIN_GPUS = 4
 LIKE_SHARE, LIKE_WATTS = 0.15, 15.0
 # By then a heat sink has forgotten an earlier job.
@@ -61,9 +62,12 @@ def in_node(view: View, seating: Seating, window: Figures) -> Floats:
     confirmed |= resting & rested & (watched >= SETTLED_SECONDS)
     by_rest = latched(memory, "thermal.outlier.by_rest", confirmed & (at_rest >= LEAD_CELSIUS), at_rest < CLEAR_CELSIUS)
     settled = worked >= SETTLED_SECONDS / 3
-    ahead = seconds_since(memory, "thermal.outlier.level", times, ~(settled & (lead >= LEAD_CELSIUS)))
+    low, high = extremes(now["heating_watts"])
+    leading = settled & (lead >= LEAD_CELSIUS) & (low >= PAUSED_SHARE * high)
+    ahead = seconds_since(memory, "thermal.outlier.level", times, ~leading)
     behind = seconds_since(memory, "thermal.outlier.ahead", times, ~(settled & (lead < CLEAR_CELSIUS)))
-    by_work = latched(memory, "thermal.outlier.by_work", ahead >= AHEAD_SECONDS, behind >= SETTLED_SECONDS)
+    lasting = (ahead >= AHEAD_SECONDS) & alike(now["heating_watts"])
+    by_work = latched(memory, "thermal.outlier.by_work", lasting, behind >= SETTLED_SECONDS)
     at_work = memory.latest("thermal.outlier.at_work", lead, ahead > 0)
     return np.asarray(np.fmax(np.where(by_rest, at_rest, np.nan), np.where(by_work, at_work, np.nan)))
 

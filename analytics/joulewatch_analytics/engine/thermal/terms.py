@@ -131,6 +131,11 @@ def of(steps: Steps, seating: Seating, load: Floats, rated: Bools, trusted: Bool
     )
 
 
+def unsmoothed(smooth: Array, before: Array, seconds: Floats) -> Floats:
+    """A step's own value, from the smoothed ones after and before it."""
+    return np.asarray(before + ratio(smooth - before, -np.expm1(-seconds / SMOOTHING_SECONDS)))
+
+
 def _roughness(steps: Steps, celsius: Floats, load: Floats) -> Floats:
     """It is work that tells, since at rest every GPU is smooth. One that has hardly worked is taken to be so."""
     warmed, moved = (

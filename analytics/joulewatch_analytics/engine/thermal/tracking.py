@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from joulewatch_analytics.engine.memory import Figures, either, known, ratio
+from joulewatch_analytics.engine.memory import Figures, either, known
 from joulewatch_analytics.engine.thermal import judging, locating, outliers, outlook, sensors, terms
 from joulewatch_analytics.engine.thermal.lessons import SPARE_TICKS, STRETCH_STEPS, Lessons
 from joulewatch_analytics.engine.thermal.limits import ASSUMED_CELSIUS, ASSUMED_MEMORY_CELSIUS
@@ -115,7 +115,7 @@ def _by_step(steps: Steps, seating: Seating, lead: Floats) -> dict[str, Array]:
 def _unsmoothed(steps: Steps, smooth: Floats) -> Floats:
     """Each step's own value, so that the expected temperature does not trail after the measured one."""
     before = steps.memory.previous("thermal.residual", smooth, steps.fresh)
-    own = before + ratio(smooth - before, -np.expm1(-steps.seconds / terms.SMOOTHING_SECONDS))
+    own = terms.unsmoothed(smooth, before, steps.seconds)
     # Once the model has learned, the change is mostly its own.
     own[-steps.first % STRETCH_STEPS :: STRETCH_STEPS] = np.nan
     return either(own, smooth)

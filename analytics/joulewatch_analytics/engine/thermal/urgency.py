@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulewatch_analytics.engine.memory import Memory, known, ratio
+from joulewatch_analytics.engine.thermal import fans
 from joulewatch_analytics.engine.thermal.creep import PEER_SHARE, PEERS
 from joulewatch_analytics.engine.thermal.seating import Seating
-from joulewatch_analytics.engine.thermal.terms import SMOOTHING_SECONDS, Terms
+from joulewatch_analytics.engine.thermal.terms import Terms, unsmoothed
 from joulewatch_analytics.frame import Array, Bools, Floats, Ints
 
 # The share of a threshold that is left at the limit itself, and how far below the limit it starts to fall.
@@ -44,14 +45,15 @@ MAX_UNREST, MAX_MOVED = 0.3, 0.15
 class Rise:
     """Arrays of sensor × step × GPU: the °C above the model, and their `score`, a share of the usual threshold.
 
-    A rise is `sure` if the model has seen enough of such a load to rule it out. `over_twins` is how far the temperature
-    is above the most that a twin is known to reach at full power.
+    A rise is `sure` if the model has seen enough of such a load to rule it out. `full` is the temperature that it
+    expects at full power, and `twins` the most that a twin is known to reach there.
     """
 
     celsius: Floats
     score: Floats
     sure: Bools
-    over_twins: Floats
+    full: Floats
+    twins: Floats
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,8 @@ def judge(
     rise: Rise,
     unfamiliar: Floats,
     revised: Bools,
-) -> tuple[Bools, Bools]:
-    """For each step and GPU: whether the rise passes a lowered threshold, and whether there is a steep climb.
+) -> tuple[Bools, Bools, Bools]:
+    """For each step and GPU: whether the rise passes a lowered threshold, is a steep climb, or may be the fans' doing.
 
     `limits` is sensor × step × GPU. `unfamiliar` is the variance allowed for a new mix of loads. `revised` marks each
     first step after the model has learned, from STEPS - 1 steps before `rows`.
@@ -93,7 +95,7 @@ def judge(
         memory.with_history(f"thermal.urgency.{number}", values, steps, STEPS)
         for number, values in enumerate((terms.load[rows], *terms.celsius[:, rows], *rise.celsius))
     ]
-    passed, steep = np.zeros((2, count, width), bool)
+    passed, steep, excused = np.zeros((3, count, width), bool)
     for sensor in np.flatnonzero((score > 0).any(axis=(1, 2))):
         cases = step, gpu = np.nonzero(score[sensor] > 0)
         window = step[:, None] + np.arange(STEPS + 1)
@@ -103,18 +105,22 @@ def judge(
         smooth, risen = terms.roughness[rows][cases] <= MAX_ROUGHNESS, rises[:, -1] >= CLOSE_RISE_CELSIUS
         settled = terms.unrest[rows][cases] <= MAX_UNREST
 
+        new = unfamiliar[cases] > FAMILIAR_CELSIUS2
+        by_fans = fans.may_explain(celsius, load, seconds, rise.full[sensor][cases], new)
+        excused[cases] |= by_fans
+
         # After a job's start the smoothed temperature is still far behind.
-        behind = (celsius[:, -1] - celsius[:, -2]) / np.expm1(seconds / SMOOTHING_SECONDS)
-        close = smooth & risen & (left - behind <= CLOSE_CELSIUS)
+        now = unsmoothed(celsius[:, -1], celsius[:, -2], seconds)
+        close = smooth & risen & ~by_fans & (limits[sensor][cases] - now <= CLOSE_CELSIUS)
         gain = rises[:, -1] - rises[:, -4]
         passed[cases] |= close & (gain >= 0) & rise.sure[sensor][cases] & (score[sensor][cases] >= CLOSE_SHARE)
         gaining = settled & (np.minimum(gain, celsius[:, -1] - celsius[:, -4]) >= GAIN_CELSIUS)
-        passed[cases] |= close & gaining & (rise.over_twins[sensor][cases] >= TWINS_CELSIUS)
+        passed[cases] |= close & gaining & (celsius[:, -1] - rise.twins[sensor][cases] >= TWINS_CELSIUS)
 
         pace, steady = courses.climb(STEPS, EVEN)
         near = np.interp(left, (0, NEAR_CELSIUS), (NEAR_SHARE, 1))
         climbing = np.interp(ratio(left * seconds, pace * steady), CLIMB_SECONDS, CLIMB_SHARES)
-        share = np.fmin(np.where(unfamiliar[cases] <= FAMILIAR_CELSIUS2, near, 1), climbing)
+        share = np.fmin(np.where(new, 1, near), climbing)
         share = np.where(smooth, share, np.maximum(share, ROUGH_SHARE))
         settled &= ~(seating.board_highest(loads[:-STEPS] - loads[STEPS:])[cases] > MAX_MOVED)
         rising = (pace >= MIN_CELSIUS_PER_SECOND * seconds) & (np.abs(load[:, -1] - load[:, 0]) <= MAX_MOVED)
@@ -126,7 +132,7 @@ def judge(
         if steady.any():
             alone = _lead(seating, histories[sensor], loads[STEPS:], step, gpu) >= STEEP_CELSIUS
             steep[cases] |= steady & (alone | (left * seconds <= pace * STEEP_SECONDS))
-    return passed, steep
+    return passed, steep, excused
 
 
 def _lead(seating: Seating, celsius: Array, load: Array, step: Ints, gpu: Ints) -> Floats:
