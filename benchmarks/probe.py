@@ -99,8 +99,8 @@ def measure(ranks, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=40, help=f"turns of {STEPS_A_TURN} steps (default: 40)")
-    parser.add_argument("--starts", type=int, default=5, help="times that all jobs are started (default: 5)")
+    parser.add_argument("--turns", type=int, default=30, help=f"turns of {STEPS_A_TURN} steps (default: 30)")
+    parser.add_argument("--starts", type=int, default=11, help="times that all jobs are started (default: 11)")
     parser.add_argument("--layers", type=int, default=2, help="the model's depth (default: 2)")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where the model is (default: cpu)")
     parser.add_argument("--ranks", type=int, choices=MAX_ADDED_MICROSECONDS, help="only this many (default: both)")
