@@ -129,8 +129,8 @@ def _stretch(
     quick *= counted * ((unexplained >= recovery.CLEAR_CELSIUS) & dense)
     revised = np.arange(number + 1 - urgency.STEPS, number + len(times)) % STRETCH_STEPS == 0
     full, full_doubt = model.predict(terms.full[rows])
-    twins = [seating.twins_highest(own) for own in np.where(full_doubt <= TWIN_CELSIUS**2, full * ready, np.nan)]
-    risen = urgency.Rise(unexplained, quick, unexplained >= SIGMAS * np.sqrt(variance), full, np.stack(twins))
+    known_full = np.where(full_doubt <= TWIN_CELSIUS**2, full * ready, np.nan)
+    risen = urgency.Rise(unexplained, quick, unexplained >= SIGMAS * np.sqrt(variance), full, known_full)
     urgent, steep, excused = urgency.judge(memory, terms, seating, rows, limits[:, rows], risen, unfamiliar[0], revised)
     above = (score >= np.where(excused, BY_FAR, 1)) | worn.any(axis=0) | urgent
     lasted = memory.since("thermal.below", ~above, terms.fresh[rows], 0.0)

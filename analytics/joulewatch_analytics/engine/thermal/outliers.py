@@ -44,14 +44,17 @@ def in_node(view: View, seating: Seating, window: Figures) -> Floats:
         seated = seating.on_boards(values)
         return np.fmin.reduce(seated, axis=-2)[:, seating.boards], np.fmax.reduce(seated, axis=-2)[:, seating.boards]
 
-    def alike(watts: Floats) -> Bools:
-        low, high = extremes(watts)
+    def alike(low: Floats, high: Floats) -> Bools:
         return high - low <= np.maximum(LIKE_SHARE * high, LIKE_WATTS)
 
     first, last = extremes(np.where(known(celsius), seating.models, np.nan))
     comparable = known(lead) & (first == last)
-    resting = comparable & alike(now["heating_watts"]) & (extremes(now["utilization_ratio"])[1] < RESTING_UTILIZATION)
-    working = comparable & alike(window["power_watts"]) & (window["utilization_ratio"] >= WORKING_UTILIZATION)
+    low, high = extremes(now["heating_watts"])
+    even = alike(low, high)
+    resting = comparable & even & (extremes(now["utilization_ratio"])[1] < RESTING_UTILIZATION)
+    working = (
+        comparable & alike(*extremes(window["power_watts"])) & (window["utilization_ratio"] >= WORKING_UTILIZATION)
+    )
     watched = seconds_since(memory, "thermal.outlier.unseen", times, known(lead) & ~_seen_before(view, lead))
     rested = seconds_since(memory, "thermal.outlier.stirred", times, known(lead) & ~resting) >= SETTLED_SECONDS
     worked = np.minimum(seconds_since(memory, "thermal.outlier.unlike", times, ~working), watched)
@@ -62,12 +65,10 @@ def in_node(view: View, seating: Seating, window: Figures) -> Floats:
     confirmed |= resting & rested & (watched >= SETTLED_SECONDS)
     by_rest = latched(memory, "thermal.outlier.by_rest", confirmed & (at_rest >= LEAD_CELSIUS), at_rest < CLEAR_CELSIUS)
     settled = worked >= SETTLED_SECONDS / 3
-    low, high = extremes(now["heating_watts"])
     leading = settled & (lead >= LEAD_CELSIUS) & (low >= PAUSED_SHARE * high)
     ahead = seconds_since(memory, "thermal.outlier.level", times, ~leading)
     behind = seconds_since(memory, "thermal.outlier.ahead", times, ~(settled & (lead < CLEAR_CELSIUS)))
-    lasting = (ahead >= AHEAD_SECONDS) & alike(now["heating_watts"])
-    by_work = latched(memory, "thermal.outlier.by_work", lasting, behind >= SETTLED_SECONDS)
+    by_work = latched(memory, "thermal.outlier.by_work", even & (ahead >= AHEAD_SECONDS), behind >= SETTLED_SECONDS)
     at_work = memory.latest("thermal.outlier.at_work", lead, ahead > 0)
     return np.asarray(np.fmax(np.where(by_rest, at_rest, np.nan), np.where(by_work, at_work, np.nan)))
 

@@ -46,14 +46,14 @@ class Rise:
     """Arrays of sensor × step × GPU: the °C above the model, and their `score`, a share of the usual threshold.
 
     A rise is `sure` if the model has seen enough of such a load to rule it out. `full` is the temperature that it
-    expects at full power, and `twins` the most that a twin is known to reach there.
+    expects at full power, and `known_full` the same where it is known well enough to judge a twin by, or NaN.
     """
 
     celsius: Floats
     score: Floats
     sure: Bools
     full: Floats
-    twins: Floats
+    known_full: Floats
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ class _Courses:
     """Arrays of case × step, up to the step that is judged. A pace is `counted` unless the model has just learned."""
 
     celsius: Array
-    rises: Array
+    paces: Array
     counted: Bools
 
     def climb(self, steps: int, even: float) -> tuple[Floats, Bools]:
         """°C a step over the last `steps`, and whether that has been steady."""
-        paces, counted, last = np.diff(self.rises)[:, -steps:], self.counted[:, -steps:], steps // 3
+        paces, counted, last = self.paces[:, -steps:], self.counted[:, -steps:], steps // 3
         pace = paces.mean(axis=1, where=counted)
         steady = pace >= even * np.abs(paces - pace[:, None]).mean(axis=1, where=counted)
         steady &= paces[:, -last:].mean(axis=1, where=counted[:, -last:]) >= KEPT_PACE * pace
@@ -100,7 +100,7 @@ def judge(
         cases = step, gpu = np.nonzero(score[sensor] > 0)
         window = step[:, None] + np.arange(STEPS + 1)
         load, celsius, rises = (own[window, gpu[:, None]] for own in (loads, *histories[sensor::2]))
-        courses = _Courses(celsius, rises, ~revised[window[:, :-1]])
+        courses = _Courses(celsius, np.diff(rises), ~revised[window[:, :-1]])
         seconds, left = terms.step_seconds[rows][cases], limits[sensor][cases] - celsius[:, -1]
         smooth, risen = terms.roughness[rows][cases] <= MAX_ROUGHNESS, rises[:, -1] >= CLOSE_RISE_CELSIUS
         settled = terms.unrest[rows][cases] <= MAX_UNREST
@@ -115,7 +115,8 @@ def judge(
         gain = rises[:, -1] - rises[:, -4]
         passed[cases] |= close & (gain >= 0) & rise.sure[sensor][cases] & (score[sensor][cases] >= CLOSE_SHARE)
         gaining = settled & (np.minimum(gain, celsius[:, -1] - celsius[:, -4]) >= GAIN_CELSIUS)
-        passed[cases] |= close & gaining & (celsius[:, -1] - rise.twins[sensor][cases] >= TWINS_CELSIUS)
+        twins = seating.twins_highest(rise.known_full[sensor])[cases]
+        passed[cases] |= close & gaining & (celsius[:, -1] - twins >= TWINS_CELSIUS)
 
         pace, steady = courses.climb(STEPS, EVEN)
         near = np.interp(left, (0, NEAR_CELSIUS), (NEAR_SHARE, 1))
