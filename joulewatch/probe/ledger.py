@@ -23,7 +23,8 @@ class Ledger:
 
     `phase` has been under way `since` that time, and `cover` is the phase that covers for it. `seconds` came before,
     but for compute, which is what the others leave of the rank's age. That leaves so little to book that, on the host's
-    clock, the hooks book a routine fetch themselves, and also the end of a step that is `plain`: one with nothing else.
+    clock, the hooks book a routine fetch themselves. So they do the wait for gradients and the end of a step that is
+    `plain`: one with nothing else.
     """
 
     def __init__(self) -> None:

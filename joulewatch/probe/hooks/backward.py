@@ -6,12 +6,16 @@ before theirs, so the time from it to the pass's return is the communication tha
 
 from __future__ import annotations
 
+from time import monotonic
 from typing import Any
 
 from ..patching import Compiler, say_failed, unseen, wrap
 from ..routine import routine
 from ..spans import followed_by, time_as
+from ..timeline import Block
 from ..training import training
+
+_WAITING: tuple[Block, ...] = (("communication", None),)
 
 
 class _State:
@@ -35,7 +39,12 @@ _QUEUE = {0: _queue}
 
 @unseen
 def _begin_wait() -> None:
-    _state.waiting = _state.waiting or training.timeline.enter("communication")
+    timeline = training.timeline
+    ledger = timeline.ledger
+    if ledger.plain and not timeline.entered:
+        _state.waiting, timeline.entered, ledger.since, ledger.phase = 1, _WAITING, monotonic(), "communication"
+    elif not _state.waiting:
+        _state.waiting = timeline.enter("communication")
 
 
 @unseen
@@ -84,7 +93,12 @@ def hook(torch: Any) -> None:
             finally:
                 timeline.in_backward = nested
                 if _state.waiting:
-                    timeline.leave(_state.waiting)
+                    ledger = timeline.ledger
+                    if ledger.plain:
+                        ledger.seconds["communication"] += monotonic() - ledger.since
+                        timeline.entered, ledger.phase = (), "compute"
+                    else:
+                        timeline.leave(_state.waiting)
                     _state.waiting = None
 
         return run_backward

@@ -60,6 +60,9 @@ def hook(torch: Any) -> None:
                 now = monotonic()
                 ledger.step_seconds.append(now - ledger.stepped_at)
                 ledger.stepped_at, ledger.fetched = now, ledger.seconds["input"]
+                if (waited := ledger.seconds["communication"]) > ledger.waited:
+                    ledger.wait_seconds.append(waited - ledger.waited)
+                    ledger.waited = waited
             else:
                 training.timeline.clock.step()
             return result

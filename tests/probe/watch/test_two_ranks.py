@@ -29,6 +29,13 @@ def test_losses_graphs_and_the_users_communication_hook_are_untouched(watched, u
     assert_rank_0_waits(ranks)
 
 
+def test_waits_are_still_followed_once_the_steps_have_become_routine(watched):
+    first, second = watched.ranks("distributed.late_for_a_while", late=LATE)
+    assert (first.steps, first.samples) == (12, 48)
+    assert first.least_wait_seconds < LATE / 2
+    assert second.phase_seconds["communication"] > first.phase_seconds["communication"] + SKEW
+
+
 def test_the_users_hook_on_the_loss_still_runs(watched):
     ranks = watched.ranks("distributed.hooked_loss", late=LATE)
     assert ranks[0].result == [4, True]

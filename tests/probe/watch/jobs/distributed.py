@@ -53,6 +53,16 @@ def ddp(late=0, first_late=0, kind="plain"):
     return {"losses": losses, "hook calls": len(calls), "graphs": graphs, "breaks": breaks}
 
 
+def late_for_a_while(late):
+    """Rank 1 is late in the first four steps, and rank 0 in the others."""
+    model = DistributedDataParallel(start())
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step, batch in enumerate(torch.utils.data.DataLoader(torch.ones(48, 4), 4)):
+        time.sleep(late * (dist.get_rank() == (step < 4)))
+        model(batch).sum().backward()
+        optimizer.step()
+
+
 def hooked_loss(late):
     """How often a hook on the loss ran, and whether a loss without one is left without."""
     model, calls, clean = DistributedDataParallel(start()), [], True
