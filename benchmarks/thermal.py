@@ -1,8 +1,8 @@
 """Thermal early warning on simulated fleets, beside two fixed thresholds and Prometheus's `predict_linear`.
 
-    python benchmarks/thermal.py [--seed 5000] [--fleets 80]
+    python benchmarks/thermal.py [--seed 6000] [--fleets 80]
 
-Seeds below 5000 may have been seen in tuning. Every figure is simulated.
+Seeds below 6000 may have been seen in tuning. Every figure is simulated.
 """
 
 import argparse
@@ -244,7 +244,7 @@ def measure(seed, number):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=6000)
     parser.add_argument("--fleets", type=int, default=80)
     args = parser.parse_args()
     totals = {}

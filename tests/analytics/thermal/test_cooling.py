@@ -211,14 +211,6 @@ def test_a_steep_climb_at_a_load_never_seen_is_flagged_unless_the_gpu_is_known_t
     assert any(hour_of(alert.start) < 3.35 for alert in alerts) == flagged
 
 
-@pytest.mark.parametrize(("climbing", "flagged"), [([1], [DEGRADED]), ([1, 2], [])])
-def test_a_steep_climb_at_a_load_never_seen_is_flagged_far_from_the_limit_if_no_peer_shares_it(climbing, flagged):
-    times = hours(3.4, 60)
-    extra = only(climbing, 4) * ramp(times, 3, 25)
-    frame = heated(times, NODE, np.where(times < 3, 0.3, 0.8), extra, throttle_temperature_celsius=120.0)
-    assert kinds(cooling(frame)) == flagged
-
-
 @pytest.mark.parametrize(("limit", "flagged"), [(87, True), (120, False)])
 def test_a_fault_that_a_new_job_reveals_is_flagged_within_the_band_if_the_limit_is_close(limit, flagged):
     times = hours(4, 60)
@@ -265,3 +257,23 @@ def test_fans_that_slow_down_to_hold_the_temperature_at_a_lower_load_raise_no_al
     times = hours(9, 60)
     load = np.select([times % 2 > 1.5, times > 8, times % 2 > 1], [0.1, 0.7, 0.4], 1.0)
     assert alerts_of(heated(times, NODE, load, 11.0 * (times > 8))) == []
+
+
+def test_an_idle_gpu_that_a_neighbours_first_job_warms_by_twenty_degrees_under_slow_fans_raises_no_alert():
+    times = hours(5, 60)
+    load = np.where(only([0], 4) & (times > 3), 0.6, 0.1)
+    assert alerts_of(heated(times, NODE, load, SECOND * ramp(times, 3, 200, 20))) == []
+
+
+@pytest.mark.parametrize(("celsius", "flagged"), [(18, False), (24, True)])
+def test_at_a_first_part_load_slow_fans_explain_no_more_than_the_temperature_at_full_power(celsius, flagged):
+    times = hours(5, 60)
+    load = np.select([times < 2, times < 3], [1.0, 0.1], 0.5)
+    assert bool(cooling(heated(times, NODE, load, ramp(times, 3, 400, celsius)))) == flagged
+
+
+def test_a_heat_sink_that_cools_late_after_each_job_raises_no_alert():
+    times = hours(4, 60)
+    after = np.maximum(times - 3, 0) * 60
+    extra = 30 * (np.exp(-after / 3) - np.exp(-after / 0.7))
+    assert alerts_of(heated(times, NODE, np.where(times < 3, 1.0, 0.1) * (times > 1) + 0.1 * (times <= 1), extra)) == []

@@ -58,6 +58,12 @@ def test_a_node_that_creeps_up_at_rest_is_flagged_where_the_room_is_known_not_to
     assert kinds(alerts_of(frame)) == [("cooling_degraded", "node", "0,1,2,3")]
 
 
+def test_with_no_word_of_the_room_a_node_is_flagged_where_its_rear_gpus_creep_up_twice_as_far():
+    times = hours(5, 60)
+    (alert,) = alerts_of(heated(times, gpus_of(1, 8), REST, np.repeat([0.5, 1], 4) * ramp(times, 2, 2, 4.5)))
+    assert (alert.subject.kind, alert.subject.scope) == ("cooling_degraded", "node")
+
+
 @pytest.mark.parametrize(("mended", "end"), [(False, None), (True, pytest.approx(7.2, abs=0.2))])
 def test_a_creep_stands_until_a_job_shows_that_it_is_gone(mended, end):
     times = hours(8, 60)

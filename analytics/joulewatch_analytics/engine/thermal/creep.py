@@ -11,8 +11,8 @@ import numpy as np
 
 from joulewatch_analytics.engine.memory import Memory, either, known
 from joulewatch_analytics.engine.teams import Teams
-from joulewatch_analytics.engine.thermal.seating import Seating, median, two_highest
-from joulewatch_analytics.engine.thermal.terms import CHASSIS, Terms
+from joulewatch_analytics.engine.thermal.seating import Seating, highest, highest_other, median, two_highest
+from joulewatch_analytics.engine.thermal.terms import CHASSIS, MAX_ROUGHNESS, Terms
 from joulewatch_analytics.frame import Array, Bools, Floats
 
 # A mark is a mean of this many steps. A GPU is set against the marks of nearly three hours, and a whole node against
@@ -24,6 +24,11 @@ LIKE_LOAD = 0.04
 SETTLED_LOAD = 0.1
 # The least that counts at rest, and twice that for a node. Recorded idle GPUs gain under half of it on their peers.
 OWN_CELSIUS, NODE_TIMES = 1.6, 2.0
+# Poor flow warms rear and busy GPUs most, and a room warms all alike. So with no word of the room, this much more will
+# do, beyond that share of the board's second least rise.
+FLOW_TIMES, COMMON_SHARE = 1.375, 0.7
+# It warms those too, by this share or more. A card or a CPU may warm a few GPUs alone, by up to that much.
+LEAST_SHARE, LOCAL_CELSIUS = 0.15, 3.5
 # A noisy sensor needs this many times its mean change from mark to mark, over the last hours.
 SCATTERS, SCATTER_MARKS = 10.0, 60
 # Fans move a GPU in proportion to its rise, so that grows by this share with each degree above a resting GPU's.
@@ -67,13 +72,35 @@ class _Marks:
     def changes(self, marks: int) -> Iterator[tuple[Array, Array, Array]]:
         """Since each earlier mark: the rise, the part that power cannot explain, and the inlet's. NaN if unlike."""
         celsius, load = self.celsius[MARKS:], self.load[MARKS:]
-        slope = np.maximum(celsius - ROOM_CELSIUS, 0) / np.maximum(load, LIKE_LOAD)
+        most = slope(celsius, load)
         for back in range(1, marks + 1):
             then = slice(MARKS - back, -back)
             moved = load - self.load[then]
             alike = (np.fmax.reduce(np.abs(moved), axis=1, keepdims=True) < LIKE_LOAD) & (back + 1 <= self.age)
             rise = celsius - self.celsius[then] + np.where(alike, np.float32(0), np.nan)
-            yield rise, rise - slope * np.maximum(moved, 0), self.inlet[MARKS:, 0] - self.inlet[then, 0]
+            yield rise, rise - most * np.maximum(moved, 0), self.inlet[MARKS:, 0] - self.inlet[then, 0]
+
+
+def size(celsius: Array) -> Array:
+    """A rise at this temperature, as a multiple of one that means as much at rest."""
+    return np.asarray(1 + SHARE_PER_CELSIUS * np.maximum(celsius - RESTING_CELSIUS, 0))
+
+
+def slope(celsius: Array, load: Array) -> Array:
+    """The most °C that a change of load is worth."""
+    return np.asarray(np.maximum(celsius - ROOM_CELSIUS, 0) / np.maximum(load, LIKE_LOAD))
+
+
+def uneven(rise: Array, local_celsius: float = LOCAL_CELSIUS) -> Array:
+    """From row × seat × board: a rise that another GPU shares, beyond what a room may have added to them all."""
+    paired = np.minimum(rise, two_highest(rise)[1][:, None])
+    least = np.maximum(-two_highest(-rise)[1], 0)[:, None]
+    return np.where((least >= LEAST_SHARE * paired) | (paired >= local_celsius), paired - COMMON_SHARE * least, 0)
+
+
+def has_peers(load: Array) -> Bools:
+    """From row × seat × board."""
+    return np.asarray((load[:, None] >= PEER_SHARE * load[:, :, None]).sum(axis=2) > PEERS)
 
 
 def measure(memory: Memory, terms: Terms, seating: Seating, first: int) -> Creep:
@@ -81,11 +108,14 @@ def measure(memory: Memory, terms: Terms, seating: Seating, first: int) -> Creep
     marked = (first + 1 + np.arange(len(terms.times))) % MARK_STEPS == 0
     found = np.zeros((2, *terms.load.shape))
     if marks := _marks(memory, terms, seating, marked):
-        size = 1 + SHARE_PER_CELSIUS * np.maximum(marks.celsius[MARKS:] - RESTING_CELSIUS, 0)
-        own, shared = _of_gpus(marks), _of_nodes(marks, seating, size)
-        least = np.maximum(OWN_CELSIUS, SCATTERS * _scatter(memory, marks, seating, size))
-        score = np.fmax(own / size, shared / NODE_TIMES) / least
-        found[:, marked] = np.nan_to_num(seating.of_seats(np.stack([np.fmax(own, shared * size), score])))
+        sizes = size(marks.celsius[MARKS:])
+        own, shared = _of_gpus(marks), _of_nodes(marks, seating, sizes)
+        smooth = seating.board_highest(terms.roughness[marked]) <= MAX_ROUGHNESS
+        flow, beyond = _of_flow(marks) * (seating.on_boards(smooth) > 0)
+        least = np.maximum(OWN_CELSIUS, SCATTERS * _scatter(memory, marks, seating, sizes))
+        score = np.fmax.reduce([own / sizes, shared / NODE_TIMES, beyond / highest(sizes) / FLOW_TIMES]) / least
+        rise = np.fmax.reduce([own, shared * sizes, flow])
+        found[:, marked] = np.nan_to_num(seating.of_seats(np.stack([rise, score])))
     where = np.broadcast_to(marked[:, None], terms.load.shape)
     celsius = memory.latest("thermal.creep.rise", found[0], where, 0.0)
     return Creep(celsius, memory.latest("thermal.creep.score", found[1], where, 0.0) * known(terms.celsius[0]), marked)
@@ -134,11 +164,19 @@ def _of_gpus(marks: _Marks) -> Array:
     """How far each GPU has risen beyond the peer that has risen most."""
     gradual, best = _Gradual(), np.zeros_like(marks.load[MARKS:])
     for rise, own, _ in marks.changes(MARKS):
-        first, second = (one[:, None] for one in two_highest(rise))
-        lead = own - np.maximum(np.where(rise == first, second, first), -COOLED_CELSIUS)
+        lead = own - np.maximum(highest_other(rise), -COOLED_CELSIUS)
         np.fmax(best, lead * gradual.holds(lead), out=best)
-    load = np.where(known(marks.celsius[MARKS:]), marks.load[MARKS:], np.nan)
-    return np.asarray(best * ((load[:, None] >= PEER_SHARE * load[:, :, None]).sum(axis=2) > PEERS))
+    return np.asarray(best * has_peers(np.where(known(marks.celsius[MARKS:]), marks.load[MARKS:], np.nan)))
+
+
+def _of_flow(marks: _Marks) -> Array:
+    """How far each GPU has risen, and the `uneven` part of that, since the mark at which this is most."""
+    gradual, best = _Gradual(), np.zeros((2, *marks.load[MARKS:].shape), np.float32)
+    for _, own, _ in marks.changes(MARKS):
+        both = np.stack([own, uneven(own)])
+        most = highest(both)
+        np.copyto(best, both, where=gradual.holds(most).all(axis=0) & (most[1] > highest(best[1])))
+    return best
 
 
 def _of_nodes(marks: _Marks, seating: Seating, size: Array) -> Array:

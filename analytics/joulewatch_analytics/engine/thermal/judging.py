@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from joulewatch_analytics.engine.memory import Memory
-from joulewatch_analytics.engine.thermal import creep, recovery, urgency
+from joulewatch_analytics.engine.memory import Memory, known
+from joulewatch_analytics.engine.thermal import fans, recovery, sightings, urgency
 from joulewatch_analytics.engine.thermal.doubt import Doubt, size
 from joulewatch_analytics.engine.thermal.lessons import STRETCH_STEPS, Lessons
 from joulewatch_analytics.engine.thermal.model import Model
@@ -36,8 +36,6 @@ HOT_STEPS, BY_FAR = 3, 1.3
 SUSPECT = 0.7
 # A GPU speaks for its twins once it knows its own temperature at full power within this.
 TWIN_CELSIUS = 3.0
-# A card or a CPU that starts work beside a resting GPU may warm it by up to this much.
-FAINT_CELSIUS = 3.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Judged:
 
     `excess` is the rise over the GPU's own history, and `residual` the part that the model has not absorbed. `rise`
     leaves out what a room does in a day. `full` is the prediction for full power, and `severity` a fault's share of it.
-    `creep` is a small rise that was seen without the model, or NaN. A fault is `faint` while only that has shown it.
+    `sighted` is a rise that was seen without the model, or NaN. A fault is `faint` while only a small one has shown it.
     """
 
     residual: Floats
@@ -55,7 +53,7 @@ class Judged:
     full_doubt: Floats
     band: Floats
     rise: Floats
-    creep: Floats
+    sighted: Floats
     severity: Floats
     inlet_rise: Floats
     score: Floats
@@ -69,10 +67,10 @@ def judge(memory: Memory, terms: Terms, seating: Seating, first: int, limits: Fl
     count = len(terms.times)
     edges = sorted({0, count, *range(-first % STRETCH_STEPS, count, STRETCH_STEPS)})
     lessons, parts = Lessons(memory), []
-    crept = creep.measure(memory, terms, seating, first)
+    sighted = sightings.of(memory, terms, seating, first, limits[0])
     for start, end in pairwise(edges):
         lessons.learn()
-        part = _stretch(memory, lessons, terms, seating, crept, slice(start, end), first + start, limits)
+        part = _stretch(memory, lessons, terms, seating, sighted, slice(start, end), first + start, limits)
         parts.append(part)
         if (first + end) % STRETCH_STEPS == 0:
             accepted = lessons.accepted(seating, terms.times[end - 1 : end])[0]
@@ -87,7 +85,7 @@ def _stretch(
     lessons: Lessons,
     terms: Terms,
     seating: Seating,
-    crept: creep.Creep,
+    sighted: sightings.Sightings,
     rows: slice,
     number: int,
     limits: Floats,
@@ -118,11 +116,11 @@ def _stretch(
     warm_air = np.fmax(inlet_rise - INLET_CELSIUS, 0)
     unexplained = residual + warm_air
     quick = np.maximum(unexplained / band, own / np.maximum(OWN_CELSIUS, SIGMAS * np.sqrt(own_errors + stale)))
-    slow = np.maximum(
+    slower = np.maximum(
         own_lasting / (OWN_LASTING_CELSIUS + LASTING_SIGMAS * np.sqrt(own_errors)),
         (lasting + warm_air) / (LASTING_CELSIUS + LASTING_SIGMAS * spread),
     )
-    score = np.fmax.reduce(np.maximum(quick, slow) * counted) * dense
+    score = np.fmax.reduce(np.maximum(quick, slower) * counted) * dense
     # Wear is measured by learning, so it must not count as a suspicion, which would stop that.
     stayed = np.minimum(wear, lasting)
     worn = stayed * counted >= np.maximum(WEAR_CELSIUS, LASTING_SIGMAS * np.sqrt(errors))
@@ -131,34 +129,40 @@ def _stretch(
     full, full_doubt = model.predict(terms.full[rows])
     known_full = np.where(full_doubt <= TWIN_CELSIUS**2, full * ready, np.nan)
     risen = urgency.Rise(unexplained, quick, unexplained >= SIGMAS * np.sqrt(variance), full, known_full)
-    urgent, steep, excused = urgency.judge(memory, terms, seating, rows, limits[:, rows], risen, unfamiliar[0], revised)
-    above = (score >= np.where(excused, BY_FAR, 1)) | worn.any(axis=0) | urgent
-    lasted = memory.since("thermal.below", ~above, terms.fresh[rows], 0.0)
-    hot = above & (lasted + (urgent | (score >= BY_FAR)) >= HOT_STEPS)
-
-    creeping = crept.score[rows] * ready[0] * dense
-    crept_up = (creeping >= 1) & crept.marked[rows, None]
-    firm = hot | steep | (crept_up & (crept.celsius[rows] >= FAINT_CELSIUS))
-    hot = firm | crept_up
-    # Peers that are part of the way there tell how far a fault reaches.
-    small = np.where(creeping >= SUSPECT / 2, crept.celsius[rows], np.nan)
+    urgent = urgency.judge(memory, terms, seating, rows, limits[:, rows], risen, unfamiliar[0], revised)
+    slow = fans.slowness(memory, terms, seating, rows, residual[0] * ready[0], full[0], limits[0, rows], unfamiliar[0])
+    seen = sighted.part(rows, known(ready[0]) & dense)
+    firm = _passed(memory, terms, rows, score, worn.any(axis=0), urgent, slow) | seen.firm
+    hot = firm | seen.found
 
     excess = (np.maximum(residual, lasting) + warm_air) * ready
     rise = np.fmax.reduce(np.maximum(np.maximum(residual, lasting - SWING_CELSIUS) + warm_air, stayed) * counted)
     worn_out = np.fmax.reduce(wear) >= WEAR_CELSIUS - 1
-    severity, degraded = recovery.follow(memory, times, load, hot, np.fmax.reduce(excess), small, worn_out, accepted)
+    most = np.fmax.reduce(excess)
+    severity, degraded = recovery.follow(memory, times, load, hot, most, seen.celsius, worn_out, accepted)
     return Judged(
         residual * ready,
         excess,
         full * ready,
         full_doubt,
         band[0] * ready[0],
-        np.fmax(rise, small),
-        small,
+        np.fmax(rise, seen.celsius),
+        seen.celsius,
         severity,
         inlet_rise,
-        np.fmax(score, creeping),
+        np.fmax(score, seen.score),
         hot,
         degraded,
         degraded & ~latched(memory, "thermal.firm", firm, ~degraded),
     )
+
+
+def _passed(
+    memory: Memory, terms: Terms, rows: slice, score: Floats, worn: Bools, urgent: urgency.Urgency, slow: Floats
+) -> Bools:
+    """Where a threshold has been passed for long enough. `slow` is the score that slow fans may explain, or 1."""
+    easing, lowered = fans.easing(terms, rows), urgent.lowered & (slow == 1)
+    above = (score >= np.maximum(slow, np.where(urgent.excused, BY_FAR, 1))) | worn | lowered
+    lasted = memory.since("thermal.below", ~above, terms.fresh[rows] & ~(easing & above), 0.0)
+    held = above & (lasted + (lowered | (score >= BY_FAR)) >= HOT_STEPS)
+    return np.asarray((held | (urgent.steep & (slow == 1))) & ~easing)

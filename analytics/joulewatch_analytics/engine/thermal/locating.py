@@ -12,7 +12,7 @@ from joulewatch_analytics.frame import Bools, Floats, Ints
 SCOPES = ("gpu", "node", "rack", "site")
 GPU, NODE, RACK, SITE = range(4)
 # A peer shares a fault if it has risen by this much, and by this share of the rise that raised the alarm.
-WARM_CELSIUS, WARM_SHARE = 2.0, 0.4
+WARM_CELSIUS, WARM_SHARE = 1.5, 0.4
 # Poor airflow warms a GPU in proportion to its power, so one at a much lower load says nothing.
 LIKE_LOAD = 0.6
 # Fewer nodes with no rack to their name could well fail together by chance.

@@ -106,6 +106,17 @@ def two_highest(seated: Floats) -> tuple[Floats, Floats]:
     return best, second
 
 
+def highest(seated: Array) -> Array:
+    """For each board, in the place of its seats."""
+    return np.asarray(np.fmax.reduce(seated, axis=-2, keepdims=True))
+
+
+def highest_other(seated: Array) -> Array:
+    """For each seat, among the others of its board."""
+    first, second = (own[..., None, :] for own in two_highest(seated))
+    return np.where(seated == first, second, first)
+
+
 def _numbered(keys: Iterable[Hashable]) -> Ints:
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)

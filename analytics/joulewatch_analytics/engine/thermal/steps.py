@@ -90,6 +90,14 @@ def highest_since(memory: Memory, name: str, values: Floats, reset: Bools) -> Fl
     return highest
 
 
+def fading_highest(memory: Memory, name: str, values: Floats, fade: float) -> Floats:
+    """The highest value so far, less `fade` for each row since."""
+    carried, highest = memory.get(name), np.array(values, np.float64)
+    for row in highest:
+        carried[:] = np.fmax(row, carried - fade, out=row)
+    return highest
+
+
 def latched(memory: Memory, name: str, on: Bools, off: Bools) -> Bools:
     """True from a row that is `on` until one that is only `off`."""
     if not (on.any() or memory.get(name, False).any()):

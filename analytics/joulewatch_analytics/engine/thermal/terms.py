@@ -24,6 +24,9 @@ KNEE_LOAD = 0.3
 ROUGHNESS_SECONDS, STEADY_LOAD = 2 * 3600.0, 0.02
 # It counts in full after about half an hour at full load.
 ROUGHNESS_FILLED = 0.2
+# Recorded A40s wander by 8 °C in ten minutes, at a mean pace of 0.45 °C a minute or more. So rough a GPU has no
+# climb that can be trusted.
+MAX_ROUGHNESS = 0.35 / 60
 
 OFFSET, ROOM, WEAR, WEAR_SLOPE, LOAD, BEND, KNEE, SINK, CHASSIS, MEMORY, INLET, FAN = range(12)
 NEIGHBOURS = slice(FAN + 1, FAN + BOARD)

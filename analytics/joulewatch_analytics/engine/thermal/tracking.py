@@ -98,7 +98,7 @@ def _by_step(steps: Steps, seating: Seating, lead: Floats) -> dict[str, Array]:
         "residual_celsius": _unsmoothed(steps, judged.residual[0]),
         "band_celsius": judged.band,
         "headroom_celsius": headroom,
-        "excess_celsius": when_hot("excess", np.fmax(np.fmax(core, hbm), judged.creep)),
+        "excess_celsius": when_hot("excess", np.fmax(np.fmax(core, hbm), judged.sighted)),
         "faint": judged.faint,
         "in_memory": when_hot("memory", hbm > 2 * core),
         "inlet_rise_celsius": when_hot("inlet", judged.inlet_rise),

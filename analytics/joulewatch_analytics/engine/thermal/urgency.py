@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from joulewatch_analytics.engine.memory import Memory, known, ratio
+from joulewatch_analytics.engine.memory import Memory, ratio
 from joulewatch_analytics.engine.thermal import fans
-from joulewatch_analytics.engine.thermal.creep import PEER_SHARE, PEERS
 from joulewatch_analytics.engine.thermal.seating import Seating
-from joulewatch_analytics.engine.thermal.terms import Terms, unsmoothed
-from joulewatch_analytics.frame import Array, Bools, Floats, Ints
+from joulewatch_analytics.engine.thermal.terms import MAX_ROUGHNESS, Terms, unsmoothed
+from joulewatch_analytics.frame import Array, Bools, Floats
 
 # The share of a threshold that is left at the limit itself, and how far below the limit it starts to fall.
 NEAR_SHARE, NEAR_CELSIUS = 0.75, 8.0
@@ -23,13 +22,10 @@ TWINS_CELSIUS, GAIN_CELSIUS = 6.0, 0.6
 # The share for a steady climb, by the time that it leaves. A model that is wrong about a load errs by a constant.
 CLIMB_SHARES, CLIMB_SECONDS = (0.5, 0.85), (1800.0, 3600.0)
 STEPS = 16
-# A climb of this much in fewer steps counts however wide the band is, with this little time left or beyond all peers.
+# A climb of this much in fewer steps counts however wide the band is, with this little time left.
 STEEP_STEPS, STEEP_CELSIUS, STEEP_SECONDS = 10, 3.0, 2400.0
-# Less will do within this of the limit, on top of a rise of that size.
-BRINK_STEEP_CELSIUS, BRINK_CELSIUS = 2.0, 6.0
-# Recorded A40s wander by 8 °C in ten minutes, at a mean pace of 0.45 °C a minute or more. A GPU as rough as that has no
-# steep climb, and keeps this share.
-MAX_ROUGHNESS, ROUGH_SHARE = 0.35 / 60, 0.7
+# A GPU that usually wanders has no steep climb, and keeps this share.
+ROUGH_SHARE = 0.7
 # A fault's pace is this many times its mean deviation, and more in the fewer steps.
 EVEN, STEEP_EVEN = 1.2, 2.0
 # A chassis that warms through slows down, and a fault keeps this share of its pace in the last third.
@@ -57,16 +53,61 @@ class Rise:
 
 
 @dataclass(frozen=True)
-class _Courses:
-    """Arrays of case × step, up to the step that is judged. A pace is `counted` unless the model has just learned."""
+class Urgency:
+    """For each step and GPU: whether a rise passes a lowered threshold, is steep, or may be the fans' doing."""
 
+    lowered: Bools
+    steep: Bools
+    excused: Bools
+
+
+@dataclass(frozen=True)
+class _Cases:
+    """Steps at which a sensor is above its model. The first four are case × step, up to the one that is judged.
+
+    A change of `rise` is `counted` unless the model has just learned. `seconds` is the length of a step.
+    """
+
+    load: Array
     celsius: Array
-    paces: Array
+    rise: Array
     counted: Bools
+    seconds: Floats
+    limit: Floats
+    score: Floats
+    smooth: Bools
+    settled: Bools
 
-    def climb(self, steps: int, even: float) -> tuple[Floats, Bools]:
+    def close(self, sure: Bools, twins_celsius: Floats) -> Bools:
+        """Whether it is so close to its limit that less will do."""
+        celsius, rise = self.celsius, self.rise
+        # After a job's start the smoothed temperature is still far behind.
+        now = unsmoothed(celsius[:, -1], celsius[:, -2], self.seconds)
+        close = self.smooth & (rise[:, -1] >= CLOSE_RISE_CELSIUS) & (self.limit - now <= CLOSE_CELSIUS)
+        gain = rise[:, -1] - rise[:, -4]
+        by_model = (gain >= 0) & sure & (self.score >= CLOSE_SHARE)
+        gaining = self.settled & (np.minimum(gain, celsius[:, -1] - celsius[:, -4]) >= GAIN_CELSIUS)
+        return np.asarray(close & (by_model | (gaining & (celsius[:, -1] - twins_celsius >= TWINS_CELSIUS))))
+
+    def rising(self, new: Bools) -> Bools:
+        """Whether it is still warming, and near or fast enough for the share of a threshold that it has."""
+        (pace, steady), left = self._climb(STEPS, EVEN), self.limit - self.celsius[:, -1]
+        near = np.interp(left, (0, NEAR_CELSIUS), (NEAR_SHARE, 1))
+        climbing = np.interp(ratio(left * self.seconds, pace * steady), CLIMB_SECONDS, CLIMB_SHARES)
+        share = np.fmin(np.where(new, 1, near), climbing)
+        share = np.where(self.smooth, share, np.maximum(share, ROUGH_SHARE))
+        level = self.settled & (np.abs(self.load[:, -1] - self.load[:, 0]) <= MAX_MOVED)
+        return np.asarray(level & (pace >= MIN_CELSIUS_PER_SECOND * self.seconds) & (share < 1) & (self.score >= share))
+
+    def steep(self) -> Bools:
+        pace, steady = self._climb(STEEP_STEPS, STEEP_EVEN)
+        steady &= self.settled & self.smooth & (np.ptp(self.load[:, -STEEP_STEPS - 4 :], axis=1) <= MAX_MOVED)
+        soon = (self.limit - self.celsius[:, -1]) * self.seconds <= pace * STEEP_SECONDS
+        return np.asarray(steady & soon & (pace * STEEP_STEPS >= STEEP_CELSIUS))
+
+    def _climb(self, steps: int, even: float) -> tuple[Floats, Bools]:
         """°C a step over the last `steps`, and whether that has been steady."""
-        paces, counted, last = self.paces[:, -steps:], self.counted[:, -steps:], steps // 3
+        paces, counted, last = np.diff(self.rise[:, -1 - steps :]), self.counted[:, -steps:], steps // 3
         pace = paces.mean(axis=1, where=counted)
         steady = pace >= even * np.abs(paces - pace[:, None]).mean(axis=1, where=counted)
         steady &= paces[:, -last:].mean(axis=1, where=counted[:, -last:]) >= KEPT_PACE * pace
@@ -83,63 +124,37 @@ def judge(
     rise: Rise,
     unfamiliar: Floats,
     revised: Bools,
-) -> tuple[Bools, Bools, Bools]:
-    """For each step and GPU: whether the rise passes a lowered threshold, is a steep climb, or may be the fans' doing.
+) -> Urgency:
+    """`limits` is sensor × step × GPU. `unfamiliar` is the variance allowed for a new mix of loads.
 
-    `limits` is sensor × step × GPU. `unfamiliar` is the variance allowed for a new mix of loads. `revised` marks each
-    first step after the model has learned, from STEPS - 1 steps before `rows`.
+    `revised` marks each first step after the model has learned, from STEPS - 1 steps before `rows`.
     """
-    score, (count, width) = rise.score, unfamiliar.shape
-    steps = np.full(width, count)
+    count, width = unfamiliar.shape
     loads, *histories = [
-        memory.with_history(f"thermal.urgency.{number}", values, steps, STEPS)
+        memory.with_history(f"thermal.urgency.{number}", values, np.full(width, count), STEPS)
         for number, values in enumerate((terms.load[rows], *terms.celsius[:, rows], *rise.celsius))
     ]
-    passed, steep, excused = np.zeros((3, count, width), bool)
-    for sensor in np.flatnonzero((score > 0).any(axis=(1, 2))):
-        cases = step, gpu = np.nonzero(score[sensor] > 0)
+    lowered, steep, excused = np.zeros((3, count, width), bool)
+    for sensor in np.flatnonzero((rise.score > 0).any(axis=(1, 2))):
+        cells = step, gpu = np.nonzero(rise.score[sensor] > 0)
         window = step[:, None] + np.arange(STEPS + 1)
         load, celsius, rises = (own[window, gpu[:, None]] for own in (loads, *histories[sensor::2]))
-        courses = _Courses(celsius, np.diff(rises), ~revised[window[:, :-1]])
-        seconds, left = terms.step_seconds[rows][cases], limits[sensor][cases] - celsius[:, -1]
-        smooth, risen = terms.roughness[rows][cases] <= MAX_ROUGHNESS, rises[:, -1] >= CLOSE_RISE_CELSIUS
-        settled = terms.unrest[rows][cases] <= MAX_UNREST
-
-        new = unfamiliar[cases] > FAMILIAR_CELSIUS2
-        by_fans = fans.may_explain(celsius, load, seconds, rise.full[sensor][cases], new)
-        excused[cases] |= by_fans
-
-        # After a job's start the smoothed temperature is still far behind.
-        now = unsmoothed(celsius[:, -1], celsius[:, -2], seconds)
-        close = smooth & risen & ~by_fans & (limits[sensor][cases] - now <= CLOSE_CELSIUS)
-        gain = rises[:, -1] - rises[:, -4]
-        passed[cases] |= close & (gain >= 0) & rise.sure[sensor][cases] & (score[sensor][cases] >= CLOSE_SHARE)
-        gaining = settled & (np.minimum(gain, celsius[:, -1] - celsius[:, -4]) >= GAIN_CELSIUS)
-        twins = seating.twins_highest(rise.known_full[sensor])[cases]
-        passed[cases] |= close & gaining & (celsius[:, -1] - twins >= TWINS_CELSIUS)
-
-        pace, steady = courses.climb(STEPS, EVEN)
-        near = np.interp(left, (0, NEAR_CELSIUS), (NEAR_SHARE, 1))
-        climbing = np.interp(ratio(left * seconds, pace * steady), CLIMB_SECONDS, CLIMB_SHARES)
-        share = np.fmin(np.where(new, 1, near), climbing)
-        share = np.where(smooth, share, np.maximum(share, ROUGH_SHARE))
-        settled &= ~(seating.board_highest(loads[:-STEPS] - loads[STEPS:])[cases] > MAX_MOVED)
-        rising = (pace >= MIN_CELSIUS_PER_SECOND * seconds) & (np.abs(load[:, -1] - load[:, 0]) <= MAX_MOVED)
-        passed[cases] |= settled & rising & (share < 1) & (score[sensor][cases] >= share)
-
-        pace, steady = courses.climb(STEEP_STEPS, STEEP_EVEN)
-        steady &= settled & smooth & (np.ptp(load[:, -STEEP_STEPS - 4 :], axis=1) <= MAX_MOVED)
-        steady &= pace * STEEP_STEPS >= np.where(risen & (left <= BRINK_CELSIUS), BRINK_STEEP_CELSIUS, STEEP_CELSIUS)
-        if steady.any():
-            alone = _lead(seating, histories[sensor], loads[STEPS:], step, gpu) >= STEEP_CELSIUS
-            steep[cases] |= steady & (alone | (left * seconds <= pace * STEEP_SECONDS))
-    return passed, steep, excused
-
-
-def _lead(seating: Seating, celsius: Array, load: Array, step: Ints, gpu: Ints) -> Floats:
-    """For each case, how much more it has warmed in STEEP_STEPS than any peer. NaN with too few at its load."""
-    warmed = celsius[STEPS:] - celsius[STEPS - STEEP_STEPS : -STEEP_STEPS]
-    peers, loads = (seating.on_boards(own)[step, :, seating.boards[gpu]] for own in (warmed, load))
-    peers[np.arange(len(gpu)), seating.seats[gpu]] = np.nan
-    enough = (known(peers) & (loads >= PEER_SHARE * load[step, gpu, None])).sum(axis=1) >= PEERS
-    return np.where(enough, warmed[step, gpu] - np.fmax.reduce(peers, axis=1), np.nan)
+        cases = _Cases(
+            load,
+            celsius,
+            rises,
+            ~revised[window[:, :-1]],
+            terms.step_seconds[rows][cells],
+            limits[sensor][cells],
+            rise.score[sensor][cells],
+            terms.roughness[rows][cells] <= MAX_ROUGHNESS,
+            terms.unrest[rows][cells] <= MAX_UNREST,
+        )
+        new = unfamiliar[cells] > FAMILIAR_CELSIUS2
+        by_fans = fans.may_explain(celsius, load, cases.seconds, rise.full[sensor][cells], new)
+        relieved = seating.board_highest(loads[:-STEPS] - loads[STEPS:])[cells] > MAX_MOVED
+        close = cases.close(rise.sure[sensor][cells], seating.twins_highest(rise.known_full[sensor])[cells])
+        lowered[cells] |= (close & ~by_fans) | (cases.rising(new) & ~relieved)
+        steep[cells] |= cases.steep() & ~relieved
+        excused[cells] |= by_fans
+    return Urgency(lowered, steep, excused)

@@ -10,9 +10,9 @@ from joulewatch_analytics.engine.alerts import CLEAR_SECONDS, Details, Subject, 
 from joulewatch_analytics.engine.counted import THROTTLED_SHARE
 from joulewatch_analytics.engine.memory import Figures, known
 from joulewatch_analytics.engine.thermal import locating, sensors
-from joulewatch_analytics.engine.thermal.judging import FAINT_CELSIUS
 from joulewatch_analytics.engine.thermal.locating import GPU, NODE, RACK, SCOPES, SITE
 from joulewatch_analytics.engine.thermal.seating import Seating
+from joulewatch_analytics.engine.thermal.sightings import FAINT_CELSIUS
 from joulewatch_analytics.engine.thermal.steps import latched, seconds_since
 from joulewatch_analytics.engine.ticks import View
 from joulewatch_analytics.frame import Bools, Floats, Ints
@@ -58,9 +58,9 @@ class Watcher:
             if inlet >= INLET_SHARE * rise:
                 cause = f"The inlet air is {inlet:.0f} °C warmer than before: check the aisle's cooling."
             what = "Memory is " if heat["in_memory"][tick, gpu] > 0 else "Up to " if scope else ""
-            more = ", which would be more under load" if rise < FAINT_CELSIUS else ""
-            summary = f"{what}{rise:.0f} °C hotter than its power explains{more}. {cause}"
             faint: Details = {"severity": "warning"} if heat["faint"][tick, gpu] > 0 else {}
+            more = ", which would be more under load" if faint and rise < FAINT_CELSIUS else ""
+            summary = f"{what}{rise:.0f} °C hotter than its power explains{more}. {cause}"
             return summary, {"excess_celsius": round(rise, 1), **faint}
 
         def forecast(tick: int, gpu: int, scope: int) -> tuple[str, Details]:
