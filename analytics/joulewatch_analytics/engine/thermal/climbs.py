@@ -131,17 +131,19 @@ def _alone(points: _Points) -> Array:
     ending = (ending - highest_other(ending)) / CALM_STEPS
     for third in THIRDS:
         backs = _backs(third)
-        rises = np.stack([points.rise(back) for back in backs])
-        leads = rises - np.maximum(highest_other(rises), -COOLED_CELSIUS)
         needed = np.maximum(least, QUICK_CELSIUS if third < QUICK_THIRD else 0)
-        counts = leads[-1] >= needed
-        if counts.any():
-            counts &= _is_even(leads) & (points.moved(*backs[1::2]) < OWN_LIKE_LOAD)
-            powered = points.powered(backs[-1])
-            lead = leads[-1] - np.maximum(powered - highest_other(powered), 0)
-            counts &= (lead >= needed) & ((third >= QUICK_THIRD) | (ending >= ENDING_PACE * lead / backs[-1]))
-            np.fmax(best, lead * counts, out=best)
+        if not (_lead(points.rise(backs[-1])) >= needed).any():
+            continue
+        leads, powered = _lead(np.stack([points.rise(back) for back in backs])), points.powered(backs[-1])
+        lead = leads[-1] - np.maximum(powered - highest_other(powered), 0)
+        counts = (lead >= needed) & _is_even(leads) & (points.moved(*backs[1::2]) < OWN_LIKE_LOAD)
+        counts &= (third >= QUICK_THIRD) | (ending >= ENDING_PACE * lead / backs[-1])
+        np.fmax(best, lead * counts, out=best)
     return np.asarray(best * creep.has_peers(points.back(points.load)))
+
+
+def _lead(rise: Array) -> Array:
+    return np.asarray(rise - np.maximum(highest_other(rise), -COOLED_CELSIUS))
 
 
 def _together(points: _Points, quiet: Bools) -> tuple[Array, Bools]:

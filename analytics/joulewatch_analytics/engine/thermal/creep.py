@@ -76,7 +76,7 @@ class _Marks:
         for back in range(1, marks + 1):
             then = slice(MARKS - back, -back)
             moved = load - self.load[then]
-            alike = (np.fmax.reduce(np.abs(moved), axis=1, keepdims=True) < LIKE_LOAD) & (back + 1 <= self.age)
+            alike = (highest(np.abs(moved)) < LIKE_LOAD) & (back + 1 <= self.age)
             rise = celsius - self.celsius[then] + np.where(alike, np.float32(0), np.nan)
             yield rise, rise - most * np.maximum(moved, 0), self.inlet[MARKS:, 0] - self.inlet[then, 0]
 
@@ -110,8 +110,7 @@ def measure(memory: Memory, terms: Terms, seating: Seating, first: int) -> Creep
     if marks := _marks(memory, terms, seating, marked):
         sizes = size(marks.celsius[MARKS:])
         own, shared = _of_gpus(marks), _of_nodes(marks, seating, sizes)
-        smooth = seating.board_highest(terms.roughness[marked]) <= MAX_ROUGHNESS
-        flow, beyond = _of_flow(marks) * (seating.on_boards(smooth) > 0)
+        flow, beyond = _of_flow(marks) * (highest(seating.on_boards(terms.roughness[marked])) <= MAX_ROUGHNESS)
         least = np.maximum(OWN_CELSIUS, SCATTERS * _scatter(memory, marks, seating, sizes))
         score = np.fmax.reduce([own / sizes, shared / NODE_TIMES, beyond / highest(sizes) / FLOW_TIMES]) / least
         rise = np.fmax.reduce([own, shared * sizes, flow])
@@ -143,15 +142,15 @@ def _marks(memory: Memory, terms: Terms, seating: Seating, marked: Bools) -> _Ma
     load = seated("load", mean(load))
     moved = np.fmax.reduce(np.abs(load[MARKS:] - load[MARKS - 1 : -1]), axis=1)[:, seating.boards]
     settled = (moved < LIKE_LOAD) & (seating.board_highest(-terms.values[rows, :, CHASSIS]) < SETTLED_LOAD)
-    youngest = -np.fmax.reduce(seating.on_boards(-age), axis=1, keepdims=True)
+    youngest = -highest(seating.on_boards(-age))
     inlet = seated("inlet", terms.inlet_celsius[rows])
     return _Marks(seated("celsius", np.where(settled, mean(celsius), np.nan)), load, inlet, youngest)
 
 
-def _scatter(memory: Memory, marks: _Marks, seating: Seating, size: Array) -> Array:
+def _scatter(memory: Memory, marks: _Marks, seating: Seating, sizes: Array) -> Array:
     """The mean change from one mark to the next, beyond the board's own, as if at rest."""
     rise, *_ = next(marks.changes(1))
-    changes = seating.of_seats(np.abs(rise - median(rise)[:, None]) / size)
+    changes = seating.of_seats(np.abs(rise - median(rise)[:, None]) / sizes)
     mean, count = memory.get("thermal.creep.scatter", 0.0), memory.get("thermal.creep.scatter_marks", 0)
     for row in changes:
         count[:] = np.minimum(count + known(row), SCATTER_MARKS)
@@ -179,13 +178,13 @@ def _of_flow(marks: _Marks) -> Array:
     return best
 
 
-def _of_nodes(marks: _Marks, seating: Seating, size: Array) -> Array:
+def _of_nodes(marks: _Marks, seating: Seating, sizes: Array) -> Array:
     """How far each GPU has risen with its board, beyond the inlet or else the rest of its rack, as if at rest."""
-    gradual, best = _Gradual(), np.zeros_like(size)
-    numbers = np.zeros(size.shape[-1], np.int64)
+    gradual, best = _Gradual(), np.zeros_like(sizes)
+    numbers = np.zeros(sizes.shape[-1], np.int64)
     numbers[seating.boards] = seating.racks
     racks = Teams(np.broadcast_to(numbers, best[:, 0].shape), int(numbers.max()) + 1)
-    resting = np.where(marks.load[MARKS:] < RESTING_LOAD, 1 / size, np.nan)
+    resting = np.where(marks.load[MARKS:] < RESTING_LOAD, 1 / sizes, np.nan)
     for rise, own, inlet in marks.changes(NODE_MARKS):
         holds = gradual.holds(two_highest(own * resting)[1])
         middle = median(rise)
@@ -194,7 +193,7 @@ def _of_nodes(marks: _Marks, seating: Seating, size: Array) -> Array:
         beyond = own - np.maximum(room, 0)[:, None]
         # Rear slots gain about twice as much as front ones.
         shared = np.minimum(two_highest(beyond * resting)[1], 2 * middle) * holds
-        np.fmax(best, np.minimum(beyond / size, shared[:, None]), out=best)
+        np.fmax(best, np.minimum(beyond / sizes, shared[:, None]), out=best)
     return best
 
 
