@@ -211,6 +211,13 @@ def test_a_steep_climb_at_a_load_never_seen_is_flagged_unless_the_gpu_is_known_t
     assert any(hour_of(alert.start) < 3.35 for alert in alerts) == flagged
 
 
+def test_a_steep_climb_at_a_load_never_seen_is_flagged_far_from_the_limit_if_no_peer_shares_it():
+    times = hours(3.4, 60)
+    extra = SECOND * ramp(times, 3, 25)
+    frame = heated(times, NODE, np.where(times < 3, 0.3, 0.8), extra, throttle_temperature_celsius=120.0)
+    assert kinds(cooling(frame)) == [DEGRADED]
+
+
 @pytest.mark.parametrize(("limit", "flagged"), [(87, True), (120, False)])
 def test_a_fault_that_a_new_job_reveals_is_flagged_within_the_band_if_the_limit_is_close(limit, flagged):
     times = hours(4, 60)
@@ -276,4 +283,4 @@ def test_a_heat_sink_that_cools_late_after_each_job_raises_no_alert():
     times = hours(4, 60)
     after = np.maximum(times - 3, 0) * 60
     extra = 30 * (np.exp(-after / 3) - np.exp(-after / 0.7))
-    assert alerts_of(heated(times, NODE, np.where(times < 3, 1.0, 0.1) * (times > 1) + 0.1 * (times <= 1), extra)) == []
+    assert alerts_of(heated(times, NODE, np.where((times > 1) & (times < 3), 1.0, 0.1), extra)) == []
